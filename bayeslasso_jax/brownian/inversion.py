@@ -1,0 +1,205 @@
+"""Invert the CDF of the exit time given the side, to rounding error.
+
+Everything is on the unit interval at unit volatility: the path starts ``near`` from the barrier
+that it leaves by and ``far`` = 1 − ``near`` from the other. Given the side, the law depends on the
+drift only through its size, ``pull``. The unknown is the square root of the time.
+
+This is the samplers' inner loop. It aims at a small absolute error in the probability and at few
+operations; ``series`` has the same sums in logs, for relative accuracy and derivatives.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayeslasso_jax.brownian.special import (
+    is_double,
+    mean_decay,
+    rough_log,
+    rough_normal_score,
+    scaled_tail,
+    sin_pi,
+)
+
+MAX_STEPS = 30
+
+
+class Side(NamedTuple):
+    """One side's law, with what does not depend on the time worked out once."""
+
+    near: Array
+    far: Array
+    pull: Array
+    mass: Array  # the probability of this side when the drift points at it
+    mirror: Array  # exp(−2 pull far), the mass of the mirror image in the other barrier
+
+
+class Sums(NamedTuple):
+    """A series at one time t. Each field is multiplied by ``Side.mass``."""
+
+    tail: Array  # the CDF, or the survival function in the upper half
+    size: Array  # of the terms that were added to make ``tail``: sets its rounding error
+    density: Array  # of log t
+    slope: Array  # of that density in log t
+
+
+def make_side(near: Array, far: Array, pull: Array) -> Side:
+    """The law of the time given an exit through the barrier at distance ``near``."""
+    # As far → 0 the two images cancel, while the law changes only by O(far²).
+    floor = float(jnp.finfo(pull.dtype).eps) ** (1 / 3) / (1 + pull)
+    near, far = jnp.minimum(near, 1 - floor), jnp.maximum(far, floor)
+    mass = far * mean_decay(2 * pull * far) / mean_decay(2 * pull)
+    return Side(near, far, pull, mass, jnp.exp(-2 * pull * far))
+
+
+def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
+    """The small-time series: an inverse Gaussian, less its mirror image unless ``centred``."""
+    inverse = 1 / root
+    travel = side.pull * root
+
+    def image(reach: Array, weight: Array, total: Array | float) -> tuple[Array, ...]:
+        passed = travel > reach
+        leading = scaled_tail(jnp.abs(reach - travel))
+        varying = weight * (jnp.where(passed, -leading, leading) + scaled_tail(reach + travel))
+        density = reach * weight * (2 * math.pi) ** -0.5
+        slope = 0.5 * density * ((reach - travel) * (reach + travel) - 1)
+        return jnp.where(passed, total, 0), varying, density, slope
+
+    reach = side.near * inverse
+    weight = jnp.exp(-0.5 * (reach - travel) ** 2)
+    terms = image(reach, weight, 1.0)
+    size = weight
+    if not centred:
+        weight = weight * jnp.exp(-2 * side.far * inverse**2)
+        mirrored = image((1 + side.far) * inverse, weight, side.mirror)
+        terms = tuple(a - b for a, b in zip(terms, mirrored, strict=True))
+    constant, varying, density, slope = terms
+    tail = jnp.where(late, (side.mass - constant) - varying, constant + varying)
+    return Sums(tail, size, density, slope)
+
+
+def _mode_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
+    """The large-time series, in the interval's sine modes. Only odd ones count if ``centred``."""
+    time = root * root
+    half_pull2 = 0.5 * side.pull**2
+    decay = jnp.exp(-0.5 * math.pi**2 * time)
+    harmonics: list[tuple[int, Array | float]]
+    if centred:
+        harmonics = [(k, (-1) ** (k // 2)) for k in range(1, 17, 2)]
+        ratio = growth = decay**8
+    else:
+        twice_cosine = 2 * sin_pi(0.5 - side.near)
+        sine, previous = sin_pi(jnp.minimum(side.near, side.far)), jnp.zeros_like(twice_cosine)
+        harmonics = []
+        for k in range(1, 12 if is_double(root) else 7):
+            harmonics.append((k, sine))
+            sine, previous = twice_cosine * sine - previous, sine
+        ratio, growth = decay**3, decay**2
+    if centred and not is_double(root):
+        harmonics = harmonics[:4]
+
+    # The survival function is kept as one fraction, since a division costs ten multiplications.
+    power = denominator = jnp.ones_like(time)
+    numerator = density = slope = jnp.zeros_like(time)
+    for k, harmonic in harmonics:
+        # Beyond the bound every mode has underflowed, and the product of rates would overflow.
+        rate = jnp.minimum(half_pull2, 1e5 if is_double(root) else 1e4) + 0.5 * (k * math.pi) ** 2
+        term = k * math.pi * harmonic * power
+        numerator, denominator = numerator * rate + term * denominator, denominator * rate
+        density, slope = density + term, slope + term * rate
+        power, ratio = power * ratio, ratio * growth
+    scale = decay * jnp.exp(side.pull * side.near - half_pull2 * time)
+    survival = scale * numerator / denominator
+    return Sums(
+        tail=jnp.where(late, survival, side.mass - survival),
+        size=jnp.where(late, 0, side.mass) + 0.25 * scale * harmonics[0][1],
+        density=scale * time * density,
+        slope=scale * time * (density - time * slope),
+    )
+
+
+def _step(side: Side, root: Array, tail: Array, late: Array, centred: bool) -> Array:
+    """The change in log t that solves a local model, log tail = a + b tᶜ.
+
+    The model is exact in the early tail (c = −1), the late tail (c = 1) and the power law between
+    them next to a barrier (c → 0). Near the solution it converges cubically, like Halley's method.
+    """
+    eps = float(jnp.finfo(root.dtype).eps)
+    # The first image left out is exp(−gap/t) of the first one kept.
+    gap = 1.0 if centred else 2 * (1 + side.near)
+    early = root * root * -math.log(eps) < gap
+    sums = jax.tree.map(
+        lambda image, mode: jnp.where(early, image, mode),
+        _image_sums(side, root, late, centred),
+        _mode_sums(side, root, late, centred),
+    )
+    target = tail * side.mass
+    sign = jnp.where(late, -1, 1).astype(root.dtype)
+    value = jnp.maximum(sums.tail, eps * target)
+    miss = rough_log(target / value)
+    inverse_density = 1 / sums.density
+    newton = sign * miss * value * inverse_density
+    bend = jnp.maximum(newton * sums.slope * inverse_density - miss, -0.9)
+    flat = jnp.abs(bend) < 1e-2
+    step = newton * jnp.where(flat, 1 - bend * (0.5 - bend / 3), rough_log(1 + bend) / bend)
+    limit = 3 * lax.rsqrt(1 + side.pull * side.near)
+    step = jnp.where(jnp.abs(step) < limit, step, jnp.where(sign * miss > 0, limit, -limit))
+    return jnp.where(jnp.abs(sums.tail - target) <= 4 * eps * sums.size, 0, step)
+
+
+def _first_guess(side: Side, tail: Array, late: Array) -> Array:
+    """Treat (rate t − near)/√t as normal, where rate²/2 is the true decay rate of the density."""
+    rate = side.pull + math.pi**2 / (side.pull + math.pi)
+    shape = rate * side.near
+    score = rough_normal_score(tail)
+    score = jnp.where(late, score, -score) - 0.5 * lax.rsqrt(shape + 1)
+    spread = jnp.abs(score) + jnp.sqrt(score * score + 4 * shape)
+    root = jnp.where(score > 0, spread / (2 * rate), 2 * side.near / spread)
+    # Without drift or a second barrier the path is slower, and has survival ≤ 0.8 near/√t.
+    return jnp.where(late, jnp.minimum(root, 0.8 * side.near / tail), root)
+
+
+def invert(side: Side, below: Array, above: Array, centred: bool | Array) -> Array:
+    """√t with P(T ≤ t) = ``below`` and P(T > t) = ``above``; NaN if it is not found.
+
+    Args:
+        side: the law, from ``make_side``.
+        below: probabilities in (0, 1), of the result's shape.
+        above: their complements, given apart so that neither tail loses digits.
+        centred: whether every start is the midpoint, where the series are half as long.
+    """
+    late = above < below
+    tail = jnp.minimum(below, above)
+    eps = float(jnp.finfo(tail.dtype).eps)
+    # A step of this size leaves an error of its cube.
+    tolerance = jnp.maximum(eps ** (1 / 3) * lax.rsqrt(1 + side.pull * side.near), 8 * eps)
+
+    def refine(root: Array, step: Array, centred: bool, wanted: bool | Array) -> tuple[Array, ...]:
+        def unfinished(state: tuple[Array, Array, Array]) -> Array:
+            _, step, count = state
+            return wanted & (count < MAX_STEPS) & jnp.any(jnp.abs(step) > tolerance)
+
+        def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            root, step, count = state
+            root = root * jnp.exp(0.5 * step)
+            return root, _step(side, root, tail, late, centred), count + 1
+
+        return lax.while_loop(unfinished, advance, (root, step, jnp.int32(0)))[:2]
+
+    # Each pass first applies the step before it, so start one step short of the guess.
+    root, step = _first_guess(side, tail, late) * math.exp(-0.5), jnp.ones_like(tail)
+    if isinstance(centred, bool):
+        root, step = refine(root, step, centred, True)
+    else:
+        # Two loops of which one is empty, because under vmap a cond would run both in full.
+        root, step = refine(root, step, True, centred)
+        root, step = refine(root, step, False, ~centred)
+    return jnp.where(jnp.abs(step) <= tolerance, root * jnp.exp(0.5 * step), jnp.nan)
+
+
+def open_uniform(key: Array, shape: tuple[int, ...], dtype: jnp.dtype) -> Array:
+    """Uniforms on a grid that is symmetric about ½ and leaves out 0 and 1."""
+    return jax.random.uniform(key, shape, dtype) + 0.5 * float(jnp.finfo(dtype).eps)

@@ -1,0 +1,27 @@
+"""The Pólya-Gamma variable, as an exit time from a symmetric interval."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from bayeslasso_jax.brownian.inversion import invert, make_side, open_uniform
+
+
+@jax.jit
+def polya_gamma(key: Array, z: ArrayLike) -> Array:
+    """Draw PG(1, z) exactly, once for each element of ``z``.
+
+    PG(1, z) is a quarter of the time that Brownian motion with drift z/2 takes to leave [−1, 1],
+    which is the time to leave [−½, ½] with drift z. Its mean is tanh(z/2)/(2z). A ``z`` that is
+    not finite gives NaN.
+    """
+    z = jnp.asarray(z)
+    dtype = jnp.result_type(z, float)
+    pull = jnp.abs(z).astype(jnp.promote_types(dtype, jnp.float32))
+    finite = jnp.isfinite(pull)
+    uniform = open_uniform(key, pull.shape, pull.dtype)
+    half = jnp.asarray(0.5, pull.dtype)
+    side = make_side(half, half, jnp.where(finite, pull, 0))
+    root = invert(side, uniform, 1 - uniform, centred=True)
+    return jnp.where(finite, root * root, jnp.nan).astype(dtype)

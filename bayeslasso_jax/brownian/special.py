@@ -1,0 +1,83 @@
+"""Special functions written as plain arithmetic.
+
+XLA's CPU backend calls the C library once per element for ``log`` and ``sin`` in float64, which
+also stops the rest of a fused kernel from being vectorised. These versions are polynomials.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.special import erfcx
+
+_MILLS_CENTRE = 5.0
+
+
+def is_double(x: Array) -> bool:
+    """Whether ``x`` is in float64, and so needs the longer series."""
+    return x.dtype == np.float64
+
+
+def horner(coefficients: Sequence[float], x: Array) -> Array:
+    """Σₖ coefficients[k] xᵏ, unrolled so that it fuses with its neighbours."""
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * x + coefficient
+    return total
+
+
+@functools.cache
+def _mills_coefficients(degree: int) -> list[float]:
+    def bounded(z: np.ndarray) -> np.ndarray:
+        x = _MILLS_CENTRE * (1 + z) / (1 - z)
+        return 0.5 * erfcx(x / math.sqrt(2)) * (x + _MILLS_CENTRE)
+
+    nodes = np.polynomial.chebyshev.chebpts1(16 * degree)
+    series = np.polynomial.chebyshev.chebfit(nodes, bounded(nodes), degree)
+    return np.polynomial.chebyshev.cheb2poly(series).tolist()
+
+
+def scaled_tail(x: Array) -> Array:
+    """exp(x²/2) Φ(−x) for x ≥ 0, to a few units in the last place.
+
+    Times x + 5 it is smooth in (x − 5)/(x + 5) on the whole half-line, so one polynomial serves.
+    """
+    inverse = 1 / (x + _MILLS_CENTRE)
+    coefficients = _mills_coefficients(22 if is_double(x) else 10)
+    return horner(coefficients, 1 - 2 * _MILLS_CENTRE * inverse) * inverse
+
+
+def sin_pi(x: Array) -> Array:
+    """sin(πx) for |x| ≤ ½, to rounding error."""
+    terms = range(11 if is_double(x) else 7)
+    taylor = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in terms]
+    return x * horner(taylor, x * x)
+
+
+def rough_log(x: Array) -> Array:
+    """log x for positive normal x, with relative error 1e-7 that vanishes as x → 1."""
+    integer = np.int64 if is_double(x) else np.int32
+    mantissa_bits = int(jnp.finfo(x.dtype).nmant)
+    bits = lax.bitcast_convert_type(x, integer)
+    exponent = (bits - np.array(math.sqrt(0.5), x.dtype).view(integer)) >> mantissa_bits
+    mantissa = lax.bitcast_convert_type(bits - (exponent << mantissa_bits), x.dtype)
+    z = (mantissa - 1) / (mantissa + 1)
+    octaves = exponent.astype(np.int32).astype(x.dtype)
+    return math.log(2) * octaves + z * horner([2, 2 / 3, 2 / 5, 2 / 7], z * z)
+
+
+def rough_normal_score(tail: Array) -> Array:
+    """−Φ⁻¹(tail) for tail ≤ ½, within 3e-3 (Abramowitz and Stegun 26.2.22)."""
+    root = jnp.sqrt(-2 * rough_log(tail))
+    return root - (2.30753 + 0.27061 * root) / (1 + root * (0.99229 + 0.04481 * root))
+
+
+def mean_decay(x: Array) -> Array:
+    """(1 − e⁻ˣ)/x for x ≥ 0, with the right value and derivatives at 0."""
+    small = x < 0.25
+    taylor = [(-1) ** k / math.factorial(k + 1) for k in range(13 if is_double(x) else 7)]
+    large = jnp.where(small, 1, x)
+    return jnp.where(small, horner(taylor, jnp.where(small, x, 0)), (1 - jnp.exp(-large)) / large)
