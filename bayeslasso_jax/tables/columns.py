@@ -21,7 +21,7 @@ _ANSWER_SETS = (
     {"true", "t", "false", "f"},
     {"yes", "no", "true", "false"},
 )
-_WHOLE = re.compile(r"(-?\d+)[.,]00?")
+_WHOLE = re.compile(r"(-?\d+)[.,]0+")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from .cells import MISSING_WORDS, decimal_marks, fold, is_date, listing, quote
 from .table import Table
 
 _TOTAL = re.compile(
-    r"(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt|average|avg|mean|median)"
+    r"(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt|average|avg|mean|median"
+    r"|sd|std|stdev|std\.? dev\.?|standard deviation|min|minimum|max|maximum|count)"
     r"(?: ?[:(].*)?|total .*"
 )
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+(?:\.\d+)?|__index_level_\d+__")

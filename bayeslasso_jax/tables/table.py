@@ -42,6 +42,7 @@ class Table:
             hint = f"Did you mean {listing(near)}?"
         else:
             hint = f"Its columns are {listing(list(self.columns), 20)}."
+            hint += " If those are not the names, pass --header-line."
         if len(self.columns) == 1 and self.separator:
             hint += " Only one column was found: if there are more, pass --separator."
         return f"{self.source} has no column {quote(name)}. {hint}"

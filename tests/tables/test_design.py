@@ -38,6 +38,10 @@ def test_two_values_make_a_yes_or_no_target(column, zero, one):
     assert build_design(table, "x", positive=zero.upper()).y.tolist() == [0, 1, 1, 0]
 
 
+def test_a_target_may_spell_its_two_numbers_in_several_ways(column):
+    assert build_design(column(["1.0", "1", "0", "0.000"]), "x").y.tolist() == [1, 1, 0, 0]
+
+
 def test_two_numbers_can_be_fitted_as_numbers(column):
     assert build_design(column([5, 9, 5]), "x", family="gaussian").y.tolist() == [5, 9, 5]
 

@@ -62,8 +62,9 @@ def test_every_spelling_gives_the_clean_result(read, form):
         (CLEAN + "Total,,15.75\n", "line 6: 'Total'.*--skip-footer 1", {"skip_footer": 1}),
         (CLEAN + "\nSource: us\n* draft\n", "line 7.*--skip-footer 2", {"skip_footer": 2}),
         (CLEAN + "10.875,x,15.75\n", "line 6: .*sums.*--skip-footer 1", {"skip_footer": 1}),
+        (CLEAN + ",Mean,3.9\n,SD,6\n", "line 6: 'Mean'.*--skip-footer 2", {"skip_footer": 2}),
         (CLEAN.replace(",", ":"), "--separator", {"separator": ":"}),
-        ("a,b,c\n" + CLEAN, "no column 'y'.*'a', 'b', 'c'", {"header_line": 2}),
+        ("a,b,c\n" + CLEAN, "no column 'y'.*'a', 'b', 'c'.*--header-line", {"header_line": 2}),
     ],
 )
 def test_the_message_names_the_cause_and_the_option_fixes_it(read, content, message, fix):
