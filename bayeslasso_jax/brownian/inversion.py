@@ -17,10 +17,10 @@ from jax import Array, lax
 
 from bayeslasso_jax.brownian.special import (
     is_double,
-    mean_decay,
     rough_log,
     rough_normal_score,
     scaled_tail,
+    side_mass,
     sin_pi,
 )
 
@@ -35,6 +35,8 @@ class Side(NamedTuple):
     pull: Array
     mass: Array  # the probability of this side when the drift points at it
     mirror: Array  # exp(−2 pull far), the mass of the mirror image in the other barrier
+    after_one: Array  # the mass of all images after the first: ``mass`` − 1, without cancellation
+    after_two: Array  # and after the second
 
 
 class Sums(NamedTuple):
@@ -51,8 +53,9 @@ def make_side(near: Array, far: Array, pull: Array) -> Side:
     # As far → 0 the two images cancel, while the law changes only by O(far²).
     floor = float(jnp.finfo(pull.dtype).eps) ** (1 / 3) / (1 + pull)
     near, far = jnp.minimum(near, 1 - floor), jnp.maximum(far, floor)
-    mass = far * mean_decay(2 * pull * far) / mean_decay(2 * pull)
-    return Side(near, far, pull, mass, jnp.exp(-2 * pull * far))
+    mass, mirror = side_mass(far, pull), jnp.exp(-2 * pull * far)
+    after_one, after_two = -mirror * side_mass(near, pull), mass * jnp.exp(-2 * pull)
+    return Side(near, far, pull, mass, mirror, after_one, after_two)
 
 
 def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
@@ -60,25 +63,27 @@ def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
     inverse = 1 / root
     travel = side.pull * root
 
-    def image(reach: Array, weight: Array, total: Array | float) -> tuple[Array, ...]:
-        passed = travel > reach
+    def image(reach: Array, weight: Array) -> tuple[Array, ...]:
+        """The image's CDF, less its whole mass once the drift has passed it; density; slope."""
         leading = scaled_tail(jnp.abs(reach - travel))
-        varying = weight * (jnp.where(passed, -leading, leading) + scaled_tail(reach + travel))
+        leading = jnp.where(travel > reach, -leading, leading)
         density = reach * weight * (2 * math.pi) ** -0.5
         slope = 0.5 * density * ((reach - travel) * (reach + travel) - 1)
-        return jnp.where(passed, total, 0), varying, density, slope
+        return weight * (leading + scaled_tail(reach + travel)), density, slope
 
     reach = side.near * inverse
     weight = jnp.exp(-0.5 * (reach - travel) ** 2)
-    terms = image(reach, weight, 1.0)
-    size = weight
+    terms = image(reach, weight)
+    passed = (travel > reach).astype(root.dtype)
+    to_come = jnp.where(travel > reach, side.after_one, side.mass)
     if not centred:
-        weight = weight * jnp.exp(-2 * side.far * inverse**2)
-        mirrored = image((1 + side.far) * inverse, weight, side.mirror)
+        reach = (1 + side.far) * inverse
+        mirrored = image(reach, weight * jnp.exp(-2 * side.far * inverse**2))
         terms = tuple(a - b for a, b in zip(terms, mirrored, strict=True))
-    constant, varying, density, slope = terms
-    tail = jnp.where(late, (side.mass - constant) - varying, constant + varying)
-    return Sums(tail, size, density, slope)
+        passed = jnp.where(travel > reach, 1 - side.mirror, passed)
+        to_come = jnp.where(travel > reach, side.after_two, to_come)
+    varying, density, slope = terms
+    return Sums(jnp.where(late, to_come - varying, passed + varying), weight, density, slope)
 
 
 def _mode_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
@@ -88,7 +93,7 @@ def _mode_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
     decay = jnp.exp(-0.5 * math.pi**2 * time)
     harmonics: list[tuple[int, Array | float]]
     if centred:
-        harmonics = [(k, (-1) ** (k // 2)) for k in range(1, 17, 2)]
+        harmonics = [(k, (-1) ** (k // 2)) for k in range(1, 17 if is_double(root) else 9, 2)]
         ratio = growth = decay**8
     else:
         twice_cosine = 2 * sin_pi(0.5 - side.near)
@@ -98,8 +103,6 @@ def _mode_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
             harmonics.append((k, sine))
             sine, previous = twice_cosine * sine - previous, sine
         ratio, growth = decay**3, decay**2
-    if centred and not is_double(root):
-        harmonics = harmonics[:4]
 
     # The survival function is kept as one fraction, since a division costs ten multiplications.
     power = denominator = jnp.ones_like(time)

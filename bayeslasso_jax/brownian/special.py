@@ -81,3 +81,16 @@ def mean_decay(x: Array) -> Array:
     taylor = [(-1) ** k / math.factorial(k + 1) for k in range(13 if is_double(x) else 7)]
     large = jnp.where(small, 1, x)
     return jnp.where(small, horner(taylor, jnp.where(small, x, 0)), (1 - jnp.exp(-large)) / large)
+
+
+def side_mass(far: Array, pull: Array) -> Array:
+    """(1 − e^(−2 pull far))/(1 − e^(−2 pull)): the chance of the side that the drift points at.
+
+    The interval has width 1, and the start is ``far`` from the other side.
+    """
+    return far * mean_decay(2 * pull * far) / mean_decay(2 * pull)
+
+
+def magnitude(x: Array) -> Array:
+    """|x| with slope 1 at 0, to go with formulas that branch on x ≥ 0."""
+    return jnp.where(x >= 0, x, -x)

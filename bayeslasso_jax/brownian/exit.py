@@ -1,0 +1,155 @@
+"""The law of Brownian motion's first exit from an interval."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from bayeslasso_jax.brownian import law, moments, sampling
+from bayeslasso_jax.brownian.interval import (
+    Parameters,
+    as_array,
+    as_shape,
+    check,
+    common_shape,
+    require,
+)
+from bayeslasso_jax.brownian.sampling import ExitSample
+
+
+def _as_side(at_upper: Any) -> Array:
+    # Comparing with 0 reads both of the usual codings, 0/1 and −1/1.
+    return as_array(at_upper) > 0
+
+
+@jax.tree_util.register_pytree_node_class
+class BrownianExit:
+    """When and where X = start + drift t + volatility W(t) first leaves [lower, upper].
+
+    The parameters broadcast together, and every method can be differentiated in all of them. The
+    object is a pytree. One barrier may be infinite: the time is then inverse Gaussian, and a path
+    that never arrives has infinite time and counts for the infinite side.
+
+    Raises:
+        ValueError: if the barriers are in the wrong order or both infinite, the start is outside
+            them, or the volatility is not positive. Under a trace such a member gives NaN instead.
+
+    Example:
+        >>> law = BrownianExit(-0.5, 2.0)
+        >>> round(float(law.prob_upper), 6), round(float(law.mean), 6)
+        (0.2, 1.0)
+    """
+
+    def __init__(
+        self,
+        lower: ArrayLike,
+        upper: ArrayLike,
+        drift: ArrayLike = 0.0,
+        volatility: ArrayLike = 1.0,
+        start: ArrayLike = 0.0,
+    ) -> None:
+        self.parameters = Parameters(*map(as_array, (lower, upper, drift, volatility, start)))
+        check(self.parameters)
+        require(
+            lambda lower, upper: np.isfinite(lower) | np.isfinite(upper),
+            "one of lower and upper must be finite",
+            lower=self.parameters.lower,
+            upper=self.parameters.upper,
+        )
+
+    def tree_flatten(self) -> tuple[Parameters, None]:
+        return self.parameters, None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: Sequence[Any]) -> "BrownianExit":
+        # Gradients and vmap axes take this form too, and need not be valid parameters.
+        restored = object.__new__(cls)
+        restored.parameters = Parameters(*leaves)
+        return restored
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={value}" for name, value in self.parameters._asdict().items())
+        return f"BrownianExit({', '.join(fields)})"
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The shape that the parameters broadcast to."""
+        return common_shape(self.parameters._asdict())
+
+    @property
+    def prob_upper(self) -> Array:
+        """(1 − e^(−2μb))/(1 − e^(−2μ(a+b))) at unit volatility on [−b, a]; b/(a+b) at μ = 0."""
+        return moments.probabilities(self.parameters)[0]
+
+    @property
+    def prob_lower(self) -> Array:
+        """1 − ``prob_upper``, with all its digits when it is tiny."""
+        return moments.probabilities(self.parameters)[1]
+
+    @property
+    def mean(self) -> Array:
+        """E T; infinite with one barrier unless the drift points at it."""
+        return moments.overall(self.parameters)[0]
+
+    @property
+    def variance(self) -> Array:
+        """Var T; infinite when the mean is."""
+        return moments.overall(self.parameters)[1]
+
+    def mean_given(self, at_upper: ArrayLike) -> Array:
+        """E[T | side]."""
+        return moments.given_side(self.parameters, _as_side(at_upper))[0]
+
+    def variance_given(self, at_upper: ArrayLike) -> Array:
+        """Var[T | side]."""
+        return moments.given_side(self.parameters, _as_side(at_upper))[1]
+
+    def log_prob(self, time: ArrayLike, at_upper: ArrayLike) -> Array:
+        """The joint log-density of the time and the side.
+
+        Where the law has an atom (time 0 from a barrier, infinite time for a path that never
+        arrives) this is the log of its mass.
+        """
+        return law.log_prob(self.parameters, as_array(time), _as_side(at_upper))
+
+    def cdf(self, time: ArrayLike, at_upper: ArrayLike | None = None) -> Array:
+        """P(T ≤ time), or P(T ≤ time and this side) if a side is given."""
+        if at_upper is None:
+            return jnp.exp(law.log_tails(self.parameters, as_array(time))[0])
+        return law.joint_tails(self.parameters, as_array(time), _as_side(at_upper))[0]
+
+    def survival(self, time: ArrayLike, at_upper: ArrayLike | None = None) -> Array:
+        """P(T > time), or P(T > time and this side) if a side is given."""
+        if at_upper is None:
+            return jnp.exp(self.log_survival(time))
+        return law.joint_tails(self.parameters, as_array(time), _as_side(at_upper))[1]
+
+    def log_survival(self, time: ArrayLike) -> Array:
+        """log P(T > time), the log-likelihood of a censored path. It does not underflow."""
+        return law.log_tails(self.parameters, as_array(time))[1]
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """The time by which a share ``q`` of paths have left; infinite if so many never do."""
+        q = as_array(q)
+        require(lambda q: (q >= 0) & (q <= 1), "q must be between 0 and 1", q=q)
+        return law.quantile(self.parameters, q)
+
+    def prob_upper_given(self, time: ArrayLike) -> Array:
+        """P(upper | T = time): the differentiable stand-in for a drawn side.
+
+        With p this at the drawn times, the mean of p h(T, upper) + (1 − p) h(T, lower) and its
+        gradient are unbiased for E h(T, side) and its gradient.
+        """
+        return law.prob_upper_given(self.parameters, as_array(time))
+
+    def sample(self, key: Array, shape: int | Sequence[int] = ()) -> ExitSample:
+        """Exact draws of the time and the side, of shape ``shape + batch_shape``.
+
+        The gradient of the mean of a continuous function of ``time`` is unbiased. For a function
+        of the side use ``prob_upper_given``.
+        """
+        return sampling.sample(key, self.parameters, as_shape(shape) + self.batch_shape)
