@@ -1,0 +1,33 @@
+"""Dense linear algebra that the solvers and the samplers share."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
+    return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + diagonal, matrix)
+
+
+def cholesky(matrix: Array) -> Array:
+    """The lower factor, or NaN. Only the lower triangle is read."""
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def solve_lower(factor: Array, rhs: Array) -> Array:
+    """L⁻¹ rhs."""
+    return lax.linalg.triangular_solve(factor, rhs, left_side=True, lower=True)
+
+
+def solve_upper(factor: Array, rhs: Array) -> Array:
+    """L⁻ᵀ rhs."""
+    return lax.linalg.triangular_solve(factor, rhs, left_side=True, lower=True, transpose_a=True)
+
+
+def cholesky_solve(factor: Array, rhs: Array) -> Array:
+    """(LLᵀ)⁻¹ rhs."""
+    return solve_upper(factor, solve_lower(factor, rhs))
+
+
+def gram(columns: Array) -> Array:
+    """AᵀA."""
+    return columns.T @ columns

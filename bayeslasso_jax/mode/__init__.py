@@ -1,0 +1,16 @@
+"""The posterior mode: exact solutions, paths, cross-validation and their derivatives."""
+
+from bayeslasso_jax.mode.cross_validation import CrossValidation, cross_validate
+from bayeslasso_jax.mode.estimates import lasso, lasso_path, relaxed_lasso, ridge
+from bayeslasso_jax.mode.path import Path, Solution
+
+__all__ = [
+    "CrossValidation",
+    "Path",
+    "Solution",
+    "cross_validate",
+    "lasso",
+    "lasso_path",
+    "relaxed_lasso",
+    "ridge",
+]

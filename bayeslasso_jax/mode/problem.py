@@ -1,0 +1,172 @@
+"""From the caller's arguments to a problem on centred columns of unit norm, and back."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayeslasso_jax import checks
+from bayeslasso_jax.data import Data, as_data, centre, column_norms
+from bayeslasso_jax.families import Family, get_family
+from bayeslasso_jax.tracing import compiled, is_traced
+
+
+class Inputs(NamedTuple):
+    """The caller's data and options as arrays. The flags are traced, so they never recompile."""
+
+    data: Data
+    family: Family
+    l2: Array
+    penalty_weights: Array
+    sample_weight: Array
+    fit_intercept: Array
+    standardize: Array
+    positive: Array
+    tol: Array
+
+
+class Problem(NamedTuple):
+    """Minimise Σ weightsᵢ loss(yᵢ, c + Zᵢβ) + λ Σ l1ⱼ|βⱼ| + ½ l2 Σ ridgeⱼ βⱼ²."""
+
+    Z: Array
+    y: Array
+    weights: Array
+    l1: Array
+    ridge: Array
+    usable: Array
+    """False for a column that is constant or left out; it is zero in Z."""
+    family: Family
+    fit_intercept: Array
+    positive: Array
+    null_intercept: Array
+    null_objective: Array
+    null_gradient: Array
+    """Zᵀr at the null model. Throughout, a "gradient" points downhill."""
+    tol: Array
+    valid: Array
+
+    def thresholds(self, lam: Array) -> Array:
+        """λ l1ⱼ for each λ, kept finite so that it may be multiplied by a zero coefficient."""
+        largest = jnp.finfo(self.Z.dtype).max
+        return jnp.minimum(jnp.minimum(lam, largest)[..., None] * self.l1, largest)
+
+    def pull(self, gradient: Array) -> Array:
+        """How hard the gradient pulls a zero coefficient in a direction that it may go."""
+        return jnp.where(self.positive, gradient, jnp.abs(gradient))
+
+    def rounding(self, coef: Array, intercept: Array) -> Array:
+        """The size of the rounding error in one entry of the gradient at this point."""
+        fitted = jnp.sum(jnp.abs(coef), -1) + jnp.abs(intercept) * jnp.sqrt(jnp.sum(self.weights))
+        return jnp.finfo(coef.dtype).eps * (jnp.sqrt(2 * self.null_objective) + fitted)
+
+    def columns(self, members: Array) -> "Problem":
+        """The problem with every other coefficient held at zero."""
+        return self._replace(
+            Z=self.Z[:, members],
+            l1=self.l1[members],
+            ridge=self.ridge[members],
+            usable=self.usable[members],
+            null_gradient=self.null_gradient[members],
+        )
+
+
+class Units(NamedTuple):
+    """What was taken out of the caller's X and y."""
+
+    x_mean: Array
+    x_norm: Array
+    y_mean: Array
+
+    def restore(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
+        coef = coef / self.x_norm
+        return coef, intercept + self.y_mean - coef @ self.x_mean
+
+
+def read_inputs(
+    X: Any,
+    y: Any,
+    *,
+    l2: Any = 0.0,
+    penalty_weights: Any = None,
+    sample_weight: Any = None,
+    fit_intercept: Any = True,
+    standardize: Any = False,
+    positive: Any = False,
+    family: str = "gaussian",
+    tol: Any = None,
+) -> Inputs:
+    """Check the arguments that ``lasso`` documents. X is searched for NaN only after a failure."""
+    likelihood = get_family(family)
+    data = as_data(X, y, likelihood, fit_intercept)
+    n, p = data.X.shape
+    if tol is None:
+        tol = 1e-10 if checks.float_dtype() == np.float64 else 1e-5
+    inputs = Inputs(
+        data,
+        likelihood,
+        checks.as_float("l2", l2),
+        _weights("penalty_weights", penalty_weights, p),
+        _weights("sample_weight", sample_weight, n),
+        *(checks.as_numeric("flag", flag) != 0 for flag in (fit_intercept, standardize, positive)),
+        checks.as_float("tol", tol, ()),  # type: ignore[call-arg]
+    )
+    checks.require_non_negative("l2", inputs.l2)
+    checks.require_finite("l2", inputs.l2)
+    checks.require_finite("sample_weight", inputs.sample_weight)
+    checks.require_positive("tol", inputs.tol)
+    if not is_traced(inputs.sample_weight):
+        weights = np.asarray(inputs.sample_weight)
+        if not weights.any():
+            raise ValueError("sample_weight is zero for every row")
+        if not is_traced(data.y) and likelihood.is_degenerate(np.asarray(data.y), weights):
+            raise ValueError("y holds only one class; both 0 and 1 are needed")
+    return inputs
+
+
+def _weights(name: str, weights: Any, size: int) -> Array:
+    weights = checks.as_float(name, np.ones(size) if weights is None else weights, (size,))
+    checks.require_non_negative(name, weights)
+    return weights
+
+
+@compiled()
+def prepare(inputs: Inputs) -> tuple[Problem, Units]:
+    """Centre and normalise, always. ``standardize`` changes only what the penalty measures."""
+    data, family, weights = inputs.data, inputs.family, inputs.sample_weight
+    total = jnp.sum(weights)
+    centred, x_mean = centre(data.X, weights, inputs.fit_intercept)
+    x_norm, varies = column_norms(centred, x_mean, weights)
+    usable = varies & (inputs.penalty_weights < jnp.inf)
+    Z = centred * jnp.where(usable, 1 / x_norm, 0)
+    per_unit = jnp.where(inputs.standardize, jax.lax.rsqrt(total), 1 / x_norm)
+
+    y, y_mean = centre(data.y, weights, inputs.fit_intercept & family.quadratic)
+    fits_level = inputs.fit_intercept & (not family.quadratic)
+    null_intercept = jnp.where(fits_level, family.link(weights @ y / total), 0)
+    null_objective = weights @ family.loss(y, null_intercept)
+    valid = (
+        jnp.isfinite(null_objective + jnp.sum(x_norm))
+        & jnp.all(family.admits(data.y) & (weights >= 0))
+        & jnp.all(inputs.penalty_weights >= 0)
+        & (total > 0)
+        & ~family.is_degenerate(data.y, weights)
+    )
+    problem = Problem(
+        Z=Z,
+        y=y,
+        weights=weights,
+        l1=jnp.where(usable, inputs.penalty_weights, 1) * per_unit,
+        ridge=per_unit**2,
+        usable=usable,
+        family=family,
+        fit_intercept=inputs.fit_intercept,
+        positive=inputs.positive,
+        null_intercept=null_intercept,
+        null_objective=null_objective,
+        null_gradient=(weights * family.residual(y, null_intercept)) @ Z,
+        tol=inputs.tol,
+        valid=valid,
+    )
+    return problem, Units(x_mean + data.x_shift, x_norm, y_mean + data.y_shift)

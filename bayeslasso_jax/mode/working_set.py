@@ -1,0 +1,238 @@
+"""The path driver: solve on a small set of columns, certify on all of them, and grow the set.
+
+A round solves a run of λs on the working set, and checks them all against every column with one
+matrix product. It keeps those that are certified. The rest show which columns to bring in next.
+Array shapes are fixed under ``jit``, so the set grows by a short ladder of sizes.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayeslasso_jax import linalg
+from bayeslasso_jax.mode import newton, tableau
+from bayeslasso_jax.mode.certificate import certify, fit_from_gram, fit_from_rows
+from bayeslasso_jax.mode.problem import Problem
+from bayeslasso_jax.mode.proximal import proximal_gradient
+from bayeslasso_jax.status import Status
+from bayeslasso_jax.tracing import compiled, is_traced, one_at_a_time_on_cpu
+
+_LAMS_PER_ROUND = 12
+_CROWDED = 0.7
+_PATIENCE = 200
+"""Rounds allowed for one λ. One that finds no new column to blame counts as ``_STALL`` of them."""
+_STALL = 40
+
+
+class Rows(NamedTuple):
+    """Solutions in the units of the ``Problem``, one row per λ."""
+
+    coef: Array
+    intercept: Array
+    gap: Array
+    status: Array
+
+
+class _Progress(NamedTuple):
+    rows: Rows
+    done: Array
+    spent: Array
+    coef: Array
+    intercept: Array
+    priority: Array
+
+
+class Rung(NamedTuple):
+    size: int
+    dual: bool = False
+
+
+def ladder(n: int, p: int, quadratic: bool) -> list[Rung]:
+    """Working-set sizes. A lasso needs at most n columns; an elastic net may need them all."""
+    if quadratic and p <= min(512, 4 * n):
+        return [Rung(p)]
+    rungs, size = [], 128 if quadratic else 48
+    while p > 1.5 * size:
+        rungs.append(Rung(size))
+        if _CROWDED * size >= n:
+            return [*rungs, Rung(p, dual=True)]
+        size *= 3
+    return [*rungs, Rung(p)]
+
+
+def solve(problem: Problem, lams: Array, l2: Array, init: Array, dense: bool = False) -> Rows:
+    """Solve at every λ. Outside a trace, only the rungs that are reached are compiled."""
+    rungs = ladder(*problem.Z.shape, problem.family.quadratic)
+    progress = None
+    for rung in rungs[-1:] if dense else rungs:
+        progress = _climb(problem, lams, l2, init, progress, rung=rung)
+        if not is_traced(progress) and int(progress.done) == len(lams):
+            break
+    assert progress is not None
+    return progress.rows
+
+
+@compiled("rung")
+def _climb(
+    problem: Problem, lams: Array, l2: Array, init: Array, progress: _Progress | None, rung: Rung
+) -> _Progress:
+    problem, lams, l2, init, progress = lax.stop_gradient((problem, lams, l2, init, progress))
+    n, p = problem.Z.shape
+    gram = _gram(problem) if problem.family.quadratic and rung == Rung(p) else None
+    if progress is None:
+        progress = _begin(problem, lams, l2, init)
+        if gram is not None and len(lams) == 1 and n >= p:
+            progress = _try_proximal_gradient(problem, gram, lams, l2, progress)
+
+    @one_at_a_time_on_cpu
+    def run(problem: Problem, gram: Array, lams: Array, l2: Array, start: _Progress) -> _Progress:
+        def has_work(progress: _Progress) -> Array:
+            has_room = jnp.count_nonzero(progress.coef) <= _CROWDED * rung.size
+            return (progress.done < len(lams)) & (has_room | (rung.size == p))
+
+        return lax.while_loop(has_work, lambda s: _round(problem, gram, lams, l2, s, rung), start)
+
+    return run(problem, gram, lams, l2, progress)
+
+
+def _gram(problem: Problem) -> Array:
+    return linalg.gram(jnp.sqrt(problem.weights)[:, None] * problem.Z)
+
+
+def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
+    valid = problem.valid & jnp.all(lams >= 0) & jnp.all((l2 >= 0) & (l2 < jnp.inf))
+    zeros = jnp.zeros_like(lams)
+    status = jnp.where(valid, Status.NOT_CONVERGED.value, Status.INVALID_INPUT.value)
+    status = jnp.full(len(lams), status, jnp.int32)
+    allowed = problem.usable & jnp.isfinite(init) & ((init > 0) | ~problem.positive)
+    coef = jnp.where(allowed, init, 0)
+    return _Progress(
+        rows=Rows(jnp.zeros((len(lams), len(coef)), coef.dtype), zeros, zeros, status),
+        done=jnp.where(valid, 0, len(lams)).astype(jnp.int32),
+        spent=jnp.int32(0),
+        coef=coef,
+        intercept=problem.null_intercept,
+        priority=_rank(problem.pull(problem.null_gradient) / (problem.l1 + 1e-30)),
+    )
+
+
+def _rank(pressure: Array) -> Array:
+    """A float32 in the same order, because only float32 has a fast ``top_k`` on a CPU."""
+    return jnp.clip(pressure, 0, 1e37).astype(jnp.float32)
+
+
+def _try_proximal_gradient(
+    problem: Problem, gram: Array, lams: Array, l2: Array, progress: _Progress
+) -> _Progress:
+    coef = proximal_gradient(problem, gram, lams[0], l2.reshape(()), progress.coef)[None]
+    fit = fit_from_gram(problem, gram, coef)
+    # The Newton finish is skipped only if rounding error is all that is left.
+    strict = problem._replace(tol=jnp.minimum(problem.tol, 16 * jnp.finfo(coef.dtype).eps))
+    gap, holds, _ = certify(strict, lams, l2, coef, progress.rows.intercept, fit)
+    holds &= progress.done == 0
+    status = jnp.where(holds, Status.OK.value, progress.rows.status)
+    return progress._replace(
+        rows=progress.rows._replace(coef=coef, gap=gap, status=status),
+        done=progress.done + holds[0],
+        coef=jnp.where(fit.loss <= problem.null_objective, coef[0], 0),
+    )
+
+
+def _round(
+    problem: Problem, gram: Array | None, lams: Array, l2: Array, progress: _Progress, rung: Rung
+) -> _Progress:
+    (n, p), total = problem.Z.shape, len(lams)
+    whole = rung.size == p
+    # A tableau serves one value of l2, so a path along which l2 changes goes one λ at a time.
+    length = 1 if l2.ndim else total if whole else min(total, _LAMS_PER_ROUND)
+    offset = jnp.minimum(progress.done, total - length)
+    first, row = progress.done - offset, jnp.arange(length, dtype=jnp.int32)
+    lams = lax.dynamic_slice_in_dim(lams, offset, length)
+    l2 = l2[offset] if l2.ndim else l2
+
+    if whole:
+        part, start = problem, progress.coef
+    else:
+        _, members = lax.top_k(jnp.where(progress.coef != 0, jnp.inf, progress.priority), rung.size)
+        part, start = problem.columns(members), progress.coef[members]
+    if problem.family.quadratic and not rung.dual:
+        own = _quadratic_run(part, _gram(part) if gram is None else gram, lams, l2, first, start)
+        intercept, unbounded = jnp.zeros_like(lams), jnp.zeros(length, bool)
+    else:
+        own, intercept, unbounded = _newton_run(
+            part, lams, l2, first, start, progress.intercept, rung.dual
+        )
+    coef = own if whole else jnp.zeros((length, p), own.dtype).at[:, members].set(own)
+    if gram is not None and n >= p:
+        fit = fit_from_gram(problem, gram, coef)
+    else:
+        fit = fit_from_rows(problem, own @ part.Z.T + intercept[:, None])
+    gap, holds, pressure = certify(problem, lams, l2, coef, intercept, fit)
+
+    reached = jnp.min(jnp.where((row >= first) & ~holds & ~unbounded, row, length))
+    latest = jnp.minimum(reached, length - 1)
+    priority, blamed = progress.priority, jnp.bool_(False)
+    if not whole:
+        ahead = jnp.max(jnp.where((row >= latest)[:, None], pressure, 0), 0)
+        urgent = pressure[latest] > 1
+        priority = _rank(jnp.where(urgent, 1e3 * pressure[latest], jnp.minimum(ahead, 1e3)))
+        blamed = jnp.any(urgent.at[members].set(False))
+    spent = jnp.where(reached > first, 0, progress.spent + jnp.where(blamed, 1, _STALL))
+    gives_up = spent >= _PATIENCE
+
+    status = jnp.where(holds, Status.OK.value, Status.NOT_CONVERGED.value)
+    status = jnp.where(unbounded, Status.NO_OPTIMUM.value, status).astype(jnp.int32)
+
+    def store(old: Array, new: Array) -> Array:
+        kept = lax.dynamic_slice_in_dim(old, offset, length)
+        fresh = (row >= first).reshape((length,) + (1,) * (new.ndim - 1))
+        return lax.dynamic_update_slice_in_dim(old, jnp.where(fresh, new, kept), offset, 0)
+
+    sound = jnp.isfinite(gap[latest]) & ~unbounded[latest]
+    return _Progress(
+        rows=jax.tree.map(store, progress.rows, Rows(coef, intercept, gap, status)),
+        done=offset + reached + gives_up,
+        spent=jnp.where(gives_up, 0, spent),
+        coef=jnp.where(sound, coef[latest], 0),
+        intercept=jnp.where(sound, intercept[latest], problem.null_intercept),
+        priority=priority,
+    )
+
+
+def _quadratic_run(
+    problem: Problem, gram: Array, lams: Array, l2: Array, first: Array, start: Array
+) -> Array:
+    """Solve at lams[first:], handing one tableau from each λ to the next."""
+    ridge = l2 * problem.ridge
+
+    def advance(k: Array, state: tuple) -> tuple:
+        swept, coef, rows = state
+        gradient = problem.null_gradient - gram @ coef - ridge * coef
+        slack = 4 * problem.rounding(coef, jnp.zeros(()))
+        thresholds = problem.thresholds(lams[k])
+        swept, coef = tableau.minimise(swept, coef, gradient, thresholds, problem.positive, slack)
+        return swept, coef, lax.dynamic_update_index_in_dim(rows, coef, k, 0)
+
+    rows = jnp.zeros((len(lams), len(start)), start.dtype)
+    state = (tableau.unswept(linalg.add_diagonal(gram, ridge)), start, rows)
+    return lax.fori_loop(first, jnp.int32(len(lams)), advance, state)[2]
+
+
+def _newton_run(
+    problem: Problem, lams: Array, l2: Array, first: Array, coef: Array, level: Array, dual: bool
+) -> tuple[Array, Array, Array]:
+    """Solve at lams[first:] for any loss: the coefficients, intercepts and lack of an optimum."""
+
+    def advance(k: Array, state: tuple) -> tuple:
+        iterate = newton.minimise(problem, lams[k], l2, state[0])
+        rows = tuple(old.at[k].set(new) for old, new in zip(state[1], iterate[1:], strict=True))
+        return iterate, rows
+
+    # A model infinitely far from here is stale, so the first step builds the real one.
+    shapes = jax.eval_shape(lambda: newton.build_model(problem, problem.y, l2, dual))
+    model = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
+    start = newton.Iterate(model._replace(eta=model.eta + jnp.inf), coef, level, jnp.bool_(False))
+    rows = tuple(jnp.zeros((len(lams), *part.shape), part.dtype) for part in start[1:])
+    return lax.fori_loop(first, jnp.int32(len(lams)), advance, (start, rows))[1]

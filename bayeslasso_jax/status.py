@@ -1,0 +1,70 @@
+"""How a computation ended: a code under a trace, an exception outside one."""
+
+import enum
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from bayeslasso_jax.tracing import is_traced
+
+_USE_FLOAT64 = 'Use float64, with jax.config.update("jax_enable_x64", True) at the start'
+
+
+class Status(enum.IntEnum):
+    """The ``status`` field of a result. Anything but ``OK`` comes with NaN for the numbers."""
+
+    OK = 0
+    INVALID_INPUT = 1
+    NOT_CONVERGED = 2
+    NO_OPTIMUM = 3
+    FACTORISATION_FAILED = 4
+
+    @property
+    def message(self) -> str:
+        """What went wrong, and what to change."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.OK: "Success.",
+    Status.INVALID_INPUT: (
+        "An input is NaN, infinite or out of range, or is too large to square in this precision. "
+        "Call the function outside jit and vmap to have it named, or rescale the data."
+    ),
+    Status.NOT_CONVERGED: (
+        "The solution could not be certified, most likely because the columns in use are too "
+        f"nearly collinear for this precision. {_USE_FLOAT64}, or raise lam or l2."
+    ),
+    Status.NO_OPTIMUM: (
+        "No finite optimum exists: the unpenalised columns separate the two classes. "
+        "Penalise them, with a positive lam and penalty weight or a positive l2."
+    ),
+    Status.FACTORISATION_FAILED: (
+        "The sampler's linear algebra lost all accuracy, as happens when the data have almost "
+        f"no noise or the posterior is improper. {_USE_FLOAT64}, or give sigma2 a value or a "
+        "prior that keeps it away from zero."
+    ),
+}
+
+
+class NumericalError(RuntimeError):
+    """A computation on valid input failed; ``status`` says how."""
+
+    def __init__(self, status: Status) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return self.status.message
+
+
+def raise_on_failure(status: ArrayLike) -> None:
+    """Raise for the first failure in ``status``. Under a trace, do nothing."""
+    if is_traced(status):
+        return
+    codes = np.asarray(status)
+    if codes.any():
+        failure = Status(int(codes[codes != 0][0]))
+        if failure is Status.INVALID_INPUT:
+            raise ValueError(failure.message)
+        raise NumericalError(failure)
