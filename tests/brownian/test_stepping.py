@@ -1,0 +1,112 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+from scipy import integrate, stats
+
+from bayeslasso_jax.brownian import simulate_exit
+from tests.brownian import reference
+from tests.brownian.test_sampling import KEY, assert_mean, assert_uniform
+
+BASELINE = (-0.5, 2.0, 0.7, 1.0, 0.0)
+
+
+def run(*process, dt=0.05, horizon=50.0, **options):
+    result = simulate_exit(KEY, *process, dt=dt, horizon=horizon, shape=20_000, **options)
+    return jax.device_get(result)
+
+
+def test_the_bridge_removes_the_bias_of_coarse_steps():
+    mean = float(reference.overall_moment(BASELINE, 1))
+    result = run(*BASELINE)
+    assert result.paths is None
+    assert_mean(result.time, mean)
+    assert_mean(result.at_upper, float(reference.probability(BASELINE, True)))
+    np.testing.assert_array_equal(result.position, np.where(result.at_upper, 2.0, -0.5))
+    assert run(*BASELINE, bridge=False).time.mean() > 1.2 * mean
+
+
+def test_censoring_at_a_horizon_between_steps():
+    result = run(*BASELINE, dt=0.2, horizon=0.5)
+    assert_mean(result.censored, float(sum(reference.tails(BASELINE, 0.5, s)[1] for s in (0, 1))))
+    np.testing.assert_array_equal(np.isinf(result.time), result.censored)
+    assert result.time[~result.censored].max() <= 0.5
+    assert not result.at_upper[result.censored].any()
+    assert np.all(abs(result.position[result.censored] - 0.75) < 1.25)
+
+
+def test_start_on_a_barrier():
+    result = run(-0.5, 2.0, 0.7, 1.0, 2.0)
+    assert not result.time.any()
+    assert result.at_upper.all()
+
+
+def test_moving_barrier_and_drift_that_depends_on_time():
+    # The gap between the barrier and the path closes at rate 1, from 1.
+    result = run(-np.inf, lambda t: 1 + t**2 / 10, lambda x, t: 1 + t / 5, dt=0.02)
+    assert_uniform(stats.invgauss(1.0).cdf(result.time))
+    np.testing.assert_allclose(result.position, 1 + result.time**2 / 10, rtol=1e-5)
+
+
+def test_coefficients_that_depend_on_the_state():
+    # The log of geometric Brownian motion is Brownian, with drift 0.3 − 0.5²/2.
+    result = run(0.6, 1.5, lambda x, t: 0.3 * x, lambda x, t: 0.5 * x, 1.0, dt=0.005)
+    logged = (np.log(0.6), np.log(1.5), 0.175, 0.5, 0.0)
+    assert_mean(result.time, float(reference.overall_moment(logged, 1)))
+    assert_mean(result.at_upper, float(reference.probability(logged, True)))
+
+
+def test_partial_arguments_are_traced_and_match_quadrature():
+    traces = []
+
+    def pull(rate, x, t):
+        traces.append(isinstance(x, jax.core.Tracer))
+        return -rate * x
+
+    run(-1.0, 1.0, Partial(pull, 0.2), dt=0.1)
+    compiled = sum(traces)
+    result = run(-1.0, 1.0, Partial(pull, 0.5), dt=0.01)
+    assert sum(traces) == compiled
+    mean, _ = integrate.dblquad(lambda z, y: 2 * np.exp((y**2 - z**2) / 2), 0, 1, 0, lambda y: y)
+    assert_mean(result.time, mean)
+
+
+def test_kept_paths_stay_inside_until_their_exit():
+    result = simulate_exit(KEY, -0.5, [1.0, 2.0], dt=0.1, horizon=1.0, shape=50, keep_paths=True)
+    time, paths, position = map(np.asarray, (result.time, result.paths, result.position))
+    assert paths.shape == (50, 2, 11)
+    assert not paths[..., 0].any()
+    inside = (paths > -0.5) & (paths < np.array([[1.0], [2.0]]))
+    np.testing.assert_array_equal(inside, np.linspace(0, 1, 11) < time[..., None])
+    np.testing.assert_array_equal(paths[..., -1], position)
+
+
+def test_a_bad_member_is_nan_alone_under_a_trace():
+    def times(volatility):
+        return simulate_exit(KEY, -1, 1, 0, volatility, dt=0.1, horizon=50, shape=4).time
+
+    result = np.asarray(jax.jit(jax.vmap(times))(jnp.array([1.0, -1.0])))
+    assert np.isfinite(result[0]).all()
+    assert np.isnan(result[1]).all()
+
+
+def test_a_path_that_breaks_raises():
+    with pytest.raises(ValueError, match="paths became NaN"):
+        run(-1.0, 1.0, lambda x, t: jnp.sqrt(x))
+
+
+@pytest.mark.parametrize(
+    ("process", "options", "message"),
+    [
+        ((1, -1), {}, "lower must be below upper"),
+        ((-1, lambda t: t - 0.5), {}, "start must lie between"),
+        ((-1, 1, 0, lambda x, t: x), {}, "volatility must be positive"),
+        ((-1, 1), {"dt": 0}, "dt must be positive"),
+        ((-1, 1), {"horizon": np.inf}, "horizon must be positive"),
+        ((-1, 1), {"dt": 1e-12}, "at most"),
+    ],
+)
+def test_bad_arguments_are_named(process, options, message):
+    with pytest.raises(ValueError, match=message):
+        run(*process, **options)
