@@ -15,7 +15,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.brownian.chunks import CHUNK
 from bayeslasso_jax.brownian.special import (
+    decay_factor,
     is_double,
     rough_log,
     rough_normal_score,
@@ -58,6 +60,13 @@ def make_side(near: Array, far: Array, pull: Array) -> Side:
     return Side(near, far, pull, mass, mirror, after_one, after_two)
 
 
+def centred_side(pull: Array) -> Side:
+    """``make_side`` for a start at the midpoint, where one exponential gives everything."""
+    half, mirror = jnp.asarray(0.5, pull.dtype), jnp.exp(-pull)
+    mass = 1 / (1 + mirror)
+    return Side(half, half, pull, mass, mirror, -mirror * mass, mirror * mirror * mass)
+
+
 def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
     """The small-time series: an inverse Gaussian, less its mirror image unless ``centred``."""
     inverse = 1 / root
@@ -72,7 +81,7 @@ def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
         return weight * (leading + scaled_tail(reach + travel)), density, slope
 
     reach = side.near * inverse
-    weight = jnp.exp(-0.5 * (reach - travel) ** 2)
+    weight = decay_factor(0.5 * (reach - travel) ** 2)
     terms = image(reach, weight)
     passed = (travel > reach).astype(root.dtype)
     to_come = jnp.where(travel > reach, side.after_one, side.mass)
@@ -89,39 +98,32 @@ def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
 def _mode_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
     """The large-time series, in the interval's sine modes. Only odd ones count if ``centred``."""
     time = root * root
-    half_pull2 = 0.5 * side.pull**2
-    decay = jnp.exp(-0.5 * math.pi**2 * time)
-    harmonics: list[tuple[int, Array | float]]
+    drift_rate, mode_rate = 0.5 * (side.pull * root) ** 2, 0.5 * math.pi**2 * time
+    decay = decay_factor(mode_rate)
+    leading = math.pi * time * jnp.exp(side.pull * side.near - drift_rate - mode_rate)
+    # Seeding the recurrences with the leading mode keeps XLA from storing every sine as an array.
     if centred:
-        harmonics = [(k, (-1) ** (k // 2)) for k in range(1, 17 if is_double(root) else 9, 2)]
+        modes = range(1, 17 if is_double(root) else 9, 2)
+        sine = previous = leading
         ratio = growth = decay**8
     else:
+        modes = range(1, 12 if is_double(root) else 7)
         twice_cosine = 2 * sin_pi(0.5 - side.near)
-        sine, previous = sin_pi(jnp.minimum(side.near, side.far)), jnp.zeros_like(twice_cosine)
-        harmonics = []
-        for k in range(1, 12 if is_double(root) else 7):
-            harmonics.append((k, sine))
-            sine, previous = twice_cosine * sine - previous, sine
+        sine, previous = leading * sin_pi(jnp.minimum(side.near, side.far)), jnp.zeros_like(time)
         ratio, growth = decay**3, decay**2
+    size = jnp.where(late, 0, side.mass) + sine
 
     # The survival function is kept as one fraction, since a division costs ten multiplications.
     power = denominator = jnp.ones_like(time)
     numerator = density = slope = jnp.zeros_like(time)
-    for k, harmonic in harmonics:
-        # Beyond the bound every mode has underflowed, and the product of rates would overflow.
-        rate = jnp.minimum(half_pull2, 1e5 if is_double(root) else 1e4) + 0.5 * (k * math.pi) ** 2
-        term = k * math.pi * harmonic * power
+    for k in modes:
+        term, rate = k * sine * power, drift_rate + k * k * mode_rate
         numerator, denominator = numerator * rate + term * denominator, denominator * rate
         density, slope = density + term, slope + term * rate
         power, ratio = power * ratio, ratio * growth
-    scale = decay * jnp.exp(side.pull * side.near - half_pull2 * time)
-    survival = scale * numerator / denominator
-    return Sums(
-        tail=jnp.where(late, survival, side.mass - survival),
-        size=jnp.where(late, 0, side.mass) + 0.25 * scale * harmonics[0][1],
-        density=scale * time * density,
-        slope=scale * time * (density - time * slope),
-    )
+        sine, previous = -sine if centred else twice_cosine * sine - previous, sine
+    survival = numerator / denominator
+    return Sums(jnp.where(late, survival, side.mass - survival), size, density, density - slope)
 
 
 def _step(side: Side, root: Array, tail: Array, late: Array, centred: bool) -> Array:
@@ -140,17 +142,24 @@ def _step(side: Side, root: Array, tail: Array, late: Array, centred: bool) -> A
         _mode_sums(side, root, late, centred),
     )
     target = tail * side.mass
-    sign = jnp.where(late, -1, 1).astype(root.dtype)
-    value = jnp.maximum(sums.tail, eps * target)
-    miss = rough_log(target / value)
-    inverse_density = 1 / sums.density
-    newton = sign * miss * value * inverse_density
-    bend = jnp.maximum(newton * sums.slope * inverse_density - miss, -0.9)
+    # XLA stores the result of a division and recomputes the rest for each use, so every sum goes
+    # straight into a quotient.
+    excess = jnp.maximum(sums.tail / target, eps)
+    density = sums.density / target
+    miss = -rough_log(excess)
+    shortfall = jnp.where(late, -miss, miss)
+    newton = shortfall * excess / density
+    bend = jnp.maximum(newton * (sums.slope / (density * target)) - miss, -0.9)
     flat = jnp.abs(bend) < 1e-2
     step = newton * jnp.where(flat, 1 - bend * (0.5 - bend / 3), rough_log(1 + bend) / bend)
-    limit = 3 * lax.rsqrt(1 + side.pull * side.near)
-    step = jnp.where(jnp.abs(step) < limit, step, jnp.where(sign * miss > 0, limit, -limit))
-    return jnp.where(jnp.abs(sums.tail - target) <= 4 * eps * sums.size, 0, step)
+    limit = 3 * _spread(side)
+    step = jnp.where(jnp.abs(step) < limit, step, jnp.where(shortfall > 0, limit, -limit))
+    return jnp.where(jnp.abs(excess - 1) * target <= 4 * eps * sums.size, 0, step)
+
+
+def _spread(side: Side) -> Array:
+    """Roughly the standard deviation of log t."""
+    return lax.rsqrt(1 + side.pull * side.near)
 
 
 def _first_guess(side: Side, tail: Array, late: Array) -> Array:
@@ -165,22 +174,13 @@ def _first_guess(side: Side, tail: Array, late: Array) -> Array:
     return jnp.where(late, jnp.minimum(root, 0.8 * side.near / tail), root)
 
 
-def invert(side: Side, below: Array, above: Array, centred: bool | Array) -> Array:
-    """√t with P(T ≤ t) = ``below`` and P(T > t) = ``above``; NaN if it is not found.
-
-    Args:
-        side: the law, from ``make_side``.
-        below: probabilities in (0, 1), of the result's shape.
-        above: their complements, given apart so that neither tail loses digits.
-        centred: whether every start is the midpoint, where the series are half as long.
-    """
-    late = above < below
-    tail = jnp.minimum(below, above)
+def _refine(side: Side, guess: Array, tail: Array, late: Array, centred: bool | Array) -> Array:
+    """Step from the guess until every element has converged. One that never does is NaN."""
     eps = float(jnp.finfo(tail.dtype).eps)
-    # A step of this size leaves an error of its cube.
-    tolerance = jnp.maximum(eps ** (1 / 3) * lax.rsqrt(1 + side.pull * side.near), 8 * eps)
+    # A step of this size leaves an error of a fraction of its cube.
+    tolerance = jnp.maximum(2 * eps ** (1 / 3) * _spread(side), 8 * eps)
 
-    def refine(root: Array, step: Array, centred: bool, wanted: bool | Array) -> tuple[Array, ...]:
+    def iterate(root: Array, step: Array, centred: bool, wanted: bool | Array) -> tuple[Array, ...]:
         def unfinished(state: tuple[Array, Array, Array]) -> Array:
             _, step, count = state
             return wanted & (count < MAX_STEPS) & jnp.any(jnp.abs(step) > tolerance)
@@ -193,14 +193,44 @@ def invert(side: Side, below: Array, above: Array, centred: bool | Array) -> Arr
         return lax.while_loop(unfinished, advance, (root, step, jnp.int32(0)))[:2]
 
     # Each pass first applies the step before it, so start one step short of the guess.
-    root, step = _first_guess(side, tail, late) * math.exp(-0.5), jnp.ones_like(tail)
+    root, step = guess * math.exp(-0.5), jnp.ones_like(tail)
     if isinstance(centred, bool):
-        root, step = refine(root, step, centred, True)
+        root, step = iterate(root, step, centred, True)
     else:
         # Two loops of which one is empty, because under vmap a cond would run both in full.
-        root, step = refine(root, step, True, centred)
-        root, step = refine(root, step, False, ~centred)
+        root, step = iterate(root, step, True, centred)
+        root, step = iterate(root, step, False, ~centred)
     return jnp.where(jnp.abs(step) <= tolerance, root * jnp.exp(0.5 * step), jnp.nan)
+
+
+def _single_precision_guess(side: Side, tail: Array, late: Array, centred: bool | Array) -> Array:
+    """The solution in float32, from which one step in float64 is enough rather than three."""
+    rough_side, rough_tail = jax.tree.map(lambda x: x.astype(jnp.float32), (side, tail))
+    guess = _first_guess(rough_side, rough_tail, late)
+    root = _refine(rough_side, guess, rough_tail, late, centred).astype(tail.dtype)
+    # Under a very strong drift the whole law is narrower than the rounding error of float32.
+    found = (root > 1e-15) & (root < 10) & (side.pull < 1e6)
+    return lax.cond(
+        jnp.all(found), lambda: root, lambda: jnp.where(found, root, _first_guess(side, tail, late))
+    )
+
+
+def invert(side: Side, below: Array, above: Array, centred: bool | Array) -> Array:
+    """√t with P(T ≤ t) = ``below`` and P(T > t) = ``above``; NaN if it is not found.
+
+    Args:
+        side: the law, from ``make_side``.
+        below: probabilities in (0, 1), of the result's shape.
+        above: their complements, given apart so that neither tail loses digits.
+        centred: whether every start is the midpoint, where the series are half as long.
+    """
+    late, tail = above < below, jnp.minimum(below, above)
+    # Two precisions take longer to compile and launch more kernels, which only pays in bulk.
+    if is_double(tail) and tail.size >= CHUNK:
+        guess = _single_precision_guess(side, tail, late, centred)
+    else:
+        guess = _first_guess(side, tail, late)
+    return _refine(side, guess, tail, late, centred)
 
 
 def open_uniform(key: Array, shape: tuple[int, ...], dtype: jnp.dtype) -> Array:

@@ -4,7 +4,8 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from scipy.special import zeta
 
 from bayeslasso_jax.brownian.interval import Interval, interval_function
@@ -41,16 +42,21 @@ def _unit_mean(pull2: Array, near: Array, far: Array) -> Array:
     """
     weak = pull2 < 1
     small = jnp.where(weak, pull2, 0)
-    gap = first_gap = near * (1 + far)  # 1 − far^(2k)
-    power, taylor = jnp.ones_like(small), jnp.zeros_like(small)
-    for k in range(1, 21 if is_double(pull2) else 11):
-        taylor += float(2 * zeta(2 * k) / jnp.pi ** (2 * k)) * power * gap
-        power, gap = -power * small, first_gap + far**2 * gap
+
+    # With g(ν²) = ν coth ν the mean is (1 − far²) times a divided difference of g, which Horner's
+    # rule gives without subtracting.
+    def add_term(sums: tuple[Array, Array], coefficient: Array) -> tuple[tuple[Array, Array], None]:
+        value = sums[0] * small + coefficient
+        return (value, sums[1] * small * far**2 + value), None
+
+    order = np.arange(20 if is_double(pull2) else 10, 0, -1)
+    coefficients = jnp.asarray(-2 * zeta(2 * order) / (-(np.pi**2)) ** order, small.dtype)
+    (_, difference), _ = lax.scan(add_term, (jnp.zeros_like(near),) * 2, coefficients)
 
     pull = jnp.sqrt(jnp.where(weak, 1, pull2))
     mirror = jnp.exp(-2 * pull * far) * mean_decay(2 * pull * near) / mean_decay(2 * pull * far)
     closed = near * (1 + jnp.exp(-2 * pull) - 2 * mirror) / (pull * (1 - jnp.exp(-2 * pull)))
-    return jnp.where(weak, taylor, closed)
+    return jnp.where(weak, near * (1 + far) * difference, closed)
 
 
 def _given_side(interval: Interval, at_upper: Array) -> tuple[Array, Array]:

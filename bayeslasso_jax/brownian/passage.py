@@ -1,5 +1,6 @@
 """The time that Brownian motion takes to reach a single barrier: the inverse-Gaussian law."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -20,3 +21,11 @@ def passage_time(normal: Array, uniform: Array, distance: ArrayLike, drift: Arra
     take_smaller = uniform * (root + pull) <= root
     safe_drift = jnp.where(take_smaller, 1, drift)
     return jnp.where(take_smaller, jnp.square(distance) / root, root / safe_drift**2)
+
+
+def draw_passage_time(key: Array, distance: Array, drift: Array) -> Array:
+    """One draw of ``passage_time`` for each element of ``distance``."""
+    normal_key, uniform_key = jax.random.split(key)
+    normal = jax.random.normal(normal_key, distance.shape, distance.dtype)
+    uniform = jax.random.uniform(uniform_key, distance.shape, distance.dtype)
+    return passage_time(normal, uniform, distance, drift)

@@ -5,7 +5,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bayeslasso_jax.brownian.inversion import invert, make_side, open_uniform
+from bayeslasso_jax.brownian.chunks import in_chunks
+from bayeslasso_jax.brownian.inversion import centred_side, invert, open_uniform
+
+
+def _quantile(level: Array, pull: Array) -> Array:
+    finite = jnp.isfinite(pull)
+    root = invert(centred_side(jnp.where(finite, pull, 0)), level, 1 - level, centred=True)
+    return jnp.where(finite, root * root, jnp.nan)
 
 
 @jax.jit
@@ -19,9 +26,4 @@ def polya_gamma(key: Array, z: ArrayLike) -> Array:
     z = jnp.asarray(z)
     dtype = jnp.result_type(z, float)
     pull = jnp.abs(z).astype(jnp.promote_types(dtype, jnp.float32))
-    finite = jnp.isfinite(pull)
-    uniform = open_uniform(key, pull.shape, pull.dtype)
-    half = jnp.asarray(0.5, pull.dtype)
-    side = make_side(half, half, jnp.where(finite, pull, 0))
-    root = invert(side, uniform, 1 - uniform, centred=True)
-    return jnp.where(finite, root * root, jnp.nan).astype(dtype)
+    return in_chunks(_quantile, open_uniform(key, pull.shape, pull.dtype), pull).astype(dtype)

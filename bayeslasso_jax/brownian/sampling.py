@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.brownian.chunks import in_chunks
 from bayeslasso_jax.brownian.interval import Interval, Parameters, standardise
 from bayeslasso_jax.brownian.inversion import invert, make_side, open_uniform
 from bayeslasso_jax.brownian.law import follow_quantile
 from bayeslasso_jax.brownian.moments import side_probabilities
-from bayeslasso_jax.brownian.passage import passage_time
+from bayeslasso_jax.brownian.passage import draw_passage_time
 
 
 class ExitSample(NamedTuple):
@@ -36,11 +37,21 @@ def _two_sided_time(interval: Interval, at_upper: Array, below: Array, above: Ar
     return jnp.where(usable, (root * width) ** 2, 0)
 
 
-def _one_sided_time(key: Array, interval: Interval, at_upper: Array, uniform: Array) -> Array:
+def _draw(uniform: Array, interval: Interval) -> ExitSample:
+    """Random bits are dear, so one uniform picks the side, and its place in that share the time."""
+    chance, _ = side_probabilities(interval)
+    at_upper = uniform < chance
+    first, last = jnp.where(at_upper, 0, chance), jnp.where(at_upper, chance, 1)
+    least = 0.25 * float(jnp.finfo(uniform.dtype).eps)
+    below = jnp.maximum(uniform - first, least) / (last - first)
+    above = (last - uniform) / (last - first)
+    return ExitSample(_two_sided_time(interval, at_upper, below, above), at_upper)
+
+
+def _one_sided_time(key: Array, interval: Interval, at_upper: Array) -> Array:
     """A path that does arrive against the drift looks like one with the drift reversed."""
     distance = jnp.where(at_upper, interval.up, interval.down)
-    normal = jax.random.normal(key, uniform.shape, uniform.dtype)
-    time = passage_time(normal, uniform, distance, jnp.abs(interval.drift))
+    time = draw_passage_time(key, distance, jnp.abs(interval.drift))
     return jnp.where(jnp.isinf(distance), jnp.inf, jnp.where(distance > 0, time, 0))
 
 
@@ -49,23 +60,11 @@ def sample(key: Array, parameters: Parameters, shape: tuple[int, ...]) -> ExitSa
     """Draws of the full ``shape``, to which the parameters broadcast."""
     interval, valid = standardise(parameters)
     fixed = lax.stop_gradient(interval)
-    uniform_key, normal_key = jax.random.split(key)
-
-    # Random bits are dear, so one uniform picks the side and its place in that share the time.
-    uniform = open_uniform(uniform_key, shape, fixed.drift.dtype)
-    chance, _ = side_probabilities(fixed)
-    at_upper = uniform < chance
-    first, last = jnp.where(at_upper, 0, chance), jnp.where(at_upper, chance, 1)
-    least = 0.25 * float(jnp.finfo(uniform.dtype).eps)
-    below = jnp.maximum(uniform - first, least) / (last - first)
-    above = (last - uniform) / (last - first)
-
-    time = _two_sided_time(fixed, at_upper, below, above)
+    uniform_key, passage_key = jax.random.split(key)
+    time, at_upper = in_chunks(_draw, open_uniform(uniform_key, shape, fixed.drift.dtype), fixed)
     time = lax.cond(
         jnp.any(fixed.one_sided),
-        lambda: jnp.where(
-            fixed.one_sided, _one_sided_time(normal_key, fixed, at_upper, below), time
-        ),
+        lambda: jnp.where(fixed.one_sided, _one_sided_time(passage_key, fixed, at_upper), time),
         lambda: time,
     )
     time = follow_quantile(interval, jnp.zeros((), time.dtype), time)

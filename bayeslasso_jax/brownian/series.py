@@ -16,7 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayeslasso_jax.brownian.special import magnitude, mean_decay, scaled_tail, side_mass, sin_pi
+from bayeslasso_jax.brownian.special import (
+    decay_factor,
+    magnitude,
+    mean_decay,
+    scaled_tail,
+    side_mass,
+    sin_pi,
+)
 
 # At this time five images and five modes both leave out less than 1e-17.
 SWITCH = 0.25
@@ -30,7 +37,7 @@ def log_side_probability(near: Array, far: Array, drift: Array) -> Array:
 
 def _log_modes(time: Array, near: Array, far: Array, drift: Array, integrate: bool) -> Array:
     """The log of the large-time series, or of its integral from ``time`` to infinity."""
-    decay = jnp.exp(-0.5 * math.pi**2 * time)
+    decay = decay_factor(0.5 * math.pi**2 * time)
     twice_cosine = 2 * sin_pi(0.5 - near)
     harmonic, previous, total = jnp.ones_like(near), jnp.zeros_like(near), jnp.zeros_like(time)
     for k in range(1, TERMS + 1):

@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,12 +22,22 @@ def is_double(x: Array) -> bool:
     return x.dtype == np.float64
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def horner(coefficients: Sequence[float], x: Array) -> Array:
     """Σₖ coefficients[k] xᵏ, unrolled so that it fuses with its neighbours."""
-    total = coefficients[-1] * x + coefficients[-2]
-    for coefficient in coefficients[-3::-1]:
+    total = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
+
+
+@horner.defjvp
+def _horner_jvp(
+    coefficients: Sequence[float], primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    # Left to reverse mode, every partial sum would become a kernel of its own.
+    slope = [k * coefficient for k, coefficient in enumerate(coefficients)][1:] or [0.0]
+    return horner(coefficients, *primals), horner(slope, *primals) * tangents[0]
 
 
 @functools.cache
@@ -77,10 +88,10 @@ def rough_normal_score(tail: Array) -> Array:
 
 def mean_decay(x: Array) -> Array:
     """(1 − e⁻ˣ)/x for x ≥ 0, with the right value and derivatives at 0."""
-    small = x < 0.25
-    taylor = [(-1) ** k / math.factorial(k + 1) for k in range(13 if is_double(x) else 7)]
+    small = x < (0.02 if is_double(x) else 0.25)
+    taylor = [(-1) ** k / math.factorial(k + 1) for k in range(7)]
     large = jnp.where(small, 1, x)
-    return jnp.where(small, horner(taylor, jnp.where(small, x, 0)), (1 - jnp.exp(-large)) / large)
+    return jnp.where(small, horner(taylor, jnp.where(small, x, 0)), -jnp.expm1(-large) / large)
 
 
 def side_mass(far: Array, pull: Array) -> Array:
@@ -89,6 +100,11 @@ def side_mass(far: Array, pull: Array) -> Array:
     The interval has width 1, and the start is ``far`` from the other side.
     """
     return far * mean_decay(2 * pull * far) / mean_decay(2 * pull)
+
+
+def decay_factor(x: Array) -> Array:
+    """e⁻ˣ for x ≥ 0. The idle minimum stops XLA from turning each product of these into an exp."""
+    return jnp.minimum(jnp.exp(-x), 1)
 
 
 def magnitude(x: Array) -> Array:

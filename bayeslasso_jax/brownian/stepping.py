@@ -23,7 +23,7 @@ from bayeslasso_jax.brownian.interval import (
     is_valid,
     require,
 )
-from bayeslasso_jax.brownian.passage import passage_time
+from bayeslasso_jax.brownian.passage import draw_passage_time
 
 MAX_STEPS = 2**30
 
@@ -102,11 +102,7 @@ def _advance(
 
 def _share_of_step(key: Array, walk: _Walk) -> Array:
     """Draw the share s of the last step before the touch: s/(1 − s) is inverse Gaussian."""
-    normal_key, uniform_key = jax.random.split(key)
-    shape, dtype = walk.before.shape, walk.before.dtype
-    normal = jax.random.normal(normal_key, shape, dtype)
-    uniform = jax.random.uniform(uniform_key, shape, dtype)
-    return 1 / (1 + 1 / passage_time(normal, uniform, walk.before, jnp.abs(walk.after)))
+    return 1 / (1 + 1 / draw_passage_time(key, walk.before, jnp.abs(walk.after)))
 
 
 def _step_count(dt: Any, horizon: Any) -> Any:
