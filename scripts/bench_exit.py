@@ -70,7 +70,7 @@ def time_diffrax(count: int, exact: float) -> Timing | str:
     import diffrax
 
     def one_path(key: jax.Array, drift: jax.Array) -> jax.Array:
-        terms = diffrax.MultiTerm(
+        terms: Any = diffrax.MultiTerm(
             diffrax.ODETerm(lambda t, y, args: drift),
             diffrax.ControlTerm(lambda t, y, args: 1.0, diffrax.UnsafeBrownianPath((), key)),
         )

@@ -19,6 +19,7 @@ def mean_exit_time(
 
     Censored paths are restarted from where they stand, so few steps go to paths that have left.
     """
+    lower, upper, drift = process
     leg = dt * np.ceil(0.2 / dt)
     positions, elapsed, times = np.zeros(count), 0.0, []
     while positions.size:
@@ -27,7 +28,7 @@ def mean_exit_time(
             key, batch_key = jax.random.split(key)
             padded = np.resize(starts, BATCH)
             result = simulate_exit(
-                batch_key, *process, start=padded, dt=dt, horizon=leg, bridge=bridge
+                batch_key, lower, upper, drift, start=padded, dt=dt, horizon=leg, bridge=bridge
             )
             time, censored, position = (
                 np.asarray(field)[: starts.size]

@@ -29,7 +29,8 @@ def _ordinary(interval: Interval, time: Array) -> tuple[Interval, Array, Array]:
     ordinary = (time > 0) & (time < jnp.inf) & ~_on_barrier(interval)
     time = jnp.where(ordinary, time, 1)
     up, down, drift = (jnp.where(ordinary, field, 1) for field in interval)
-    out_of_reach = jnp.minimum(up, down) + 40 * jnp.sqrt(time) + 2 * jnp.abs(drift) * time
+    outward = jnp.maximum(jnp.where(jnp.isinf(up), drift, -drift), 0)
+    out_of_reach = jnp.minimum(up, down) + 40 * jnp.sqrt(time) + 2 * outward * time
     return Interval(up, down, drift).closed(lax.stop_gradient(out_of_reach)), time, ordinary
 
 
@@ -122,15 +123,21 @@ def log_tails(interval: Interval, time: Array) -> tuple[Array, Array]:
 def joint_tails(interval: Interval, time: Array, at_upper: Array) -> tuple[Array, Array]:
     """P(T ≤ t, side) and P(T > t, side)."""
     interval, time = _aligned(interval, time)
-    closed, safe_time, ordinary = _ordinary(interval, time)
-    below, above = map(jnp.exp, _log_joint_tails(closed, safe_time, at_upper))
     total = jnp.where(at_upper, *side_probabilities(interval))
-    over = (time == jnp.inf) | (_on_barrier(interval) & (time >= 0))
-    below = jnp.where(ordinary, below, jnp.where(over, total, 0))
-    below = jnp.where(jnp.isinf(jnp.where(at_upper, interval.up, interval.down)), 0, below)
-    # A barrier that was moved in changes what happens after the time, unless the drift is inward.
-    exact = ordinary & (~interval.one_sided | (total == 1))
-    return _keep_nan(time, below), _keep_nan(time, jnp.where(exact, above, total - below))
+    # With one barrier, the paths that arrive are those of a drift towards it, and all that are
+    # still under way count, whichever side of the closed interval they would leave by.
+    inward = jnp.where(jnp.isinf(interval.up), -1, 1) * magnitude(interval.drift)
+    arriving = interval._replace(drift=jnp.where(interval.one_sided, inward, interval.drift))
+    closed, safe_time, ordinary = _ordinary(arriving, time)
+    below, above = (
+        jnp.where(interval.one_sided, total * tails.sum(axis=0), jnp.where(at_upper, *tails))
+        for tails in map(jnp.exp, _log_joint_tails(closed, safe_time, _both_sides(time)))
+    )
+    reachable = jnp.isfinite(jnp.where(at_upper, interval.up, interval.down))
+    over = reachable & ((time == jnp.inf) | (_on_barrier(interval) & (time >= 0)))
+    below = jnp.where(ordinary & reachable, below, jnp.where(over, total, 0))
+    above = jnp.where(ordinary & reachable, above, jnp.where(over, 0, total))
+    return _keep_nan(time, below), _keep_nan(time, above)
 
 
 @jax.custom_jvp

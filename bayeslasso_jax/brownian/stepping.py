@@ -107,7 +107,8 @@ def _share_of_step(key: Array, walk: _Walk) -> Array:
 
 def _step_count(dt: Any, horizon: Any) -> Any:
     """The number of steps to the horizon. One that is only rounding error is not counted."""
-    return -(-horizon / dt * (1 - 2e-7) // 1)
+    ratio = horizon / dt
+    return -(-ratio * (1 - 4 * float(jnp.finfo(ratio.dtype).eps)) // 1)
 
 
 @functools.partial(jax.jit, static_argnames=("shape", "bridge", "kept_steps"))

@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bayeslasso_jax.brownian import BrownianExit
+from bayeslasso_jax.brownian import BrownianExit, moments
+from bayeslasso_jax.brownian.interval import Parameters
+from bayeslasso_jax.brownian.law import joint_tails, log_tails
 from tests.brownian import reference
+from tests.brownian.checks import quick_jit
 from tests.brownian.reference import CASES, mp
 from tests.precision import tol
 
@@ -22,7 +25,8 @@ def compare(label, ours, exact, points, floor):
     ``floor`` is added to the size of a value: 1 for logs, whose absolute error is what counts.
     """
     points = np.asarray(jnp.asarray(points))
-    values, jacobians = jax.jit(jax.vmap(lambda p: (ours(p), jax.jacrev(ours)(p))))(points)
+    differentiate = jax.jacrev(lambda p: (ours(p),) * 2, has_aux=True)
+    jacobians, values = jax.device_get(quick_jit(jax.vmap(differentiate))(points))
     expected, slopes = map(
         np.array, zip(*(reference.with_gradient(exact, p) for p in points), strict=True)
     )
@@ -40,9 +44,9 @@ def compare(label, ours, exact, points, floor):
 
 def test_probabilities_and_moments_match_mpmath():
     def ours(p):
-        law, sides = BrownianExit(*p), jnp.array(SIDES)
-        overall = jnp.array([law.prob_upper, law.prob_lower, law.mean, law.variance])
-        return jnp.concatenate([overall, law.mean_given(sides), law.variance_given(sides)])
+        p = Parameters(*p)
+        by_side = moments.given_side(p, jnp.array(SIDES))
+        return jnp.hstack([*moments.probabilities(p), *moments.overall(p), *by_side])
 
     def exact(p):
         chances = [reference.probability(p, side) for side in SIDES]
@@ -76,9 +80,9 @@ def test_log_density_matches_mpmath_on_both_series_and_sides():
 
 def test_cdf_and_survival_match_mpmath():
     def ours(p):
-        law, sides = BrownianExit(*p[:5]), jnp.array(SIDES)
-        overall = jnp.array([law.cdf(p[5]), law.survival(p[5])])
-        return jnp.concatenate([overall, law.cdf(p[5], sides), law.survival(p[5], sides)])
+        p, time = Parameters(*p[:5]), p[5]
+        overall = jnp.exp(jnp.array(log_tails(p, time)))
+        return jnp.hstack([overall, *joint_tails(p, time, jnp.array(SIDES))])
 
     def exact(p):
         below, above = zip(*(reference.tails(p[:5], p[5], side) for side in SIDES), strict=True)
@@ -98,12 +102,12 @@ def test_driftless_limit_and_its_slope():
     def chance(drift):
         return BrownianExit(-0.5, 2.0, drift).prob_upper
 
-    values, slopes = jax.vmap(jax.value_and_grad(chance))(jnp.array([0, 1e-12, -1e-12]))
+    values, slopes = quick_jit(jax.vmap(jax.value_and_grad(chance)))(jnp.array([0, 1e-12, -1e-12]))
     np.testing.assert_allclose(values, 0.2, tol(1e-11, 1e-6))
     np.testing.assert_allclose(slopes, 0.4, tol(1e-11, 1e-5))
 
 
-@jax.jit
+@quick_jit
 def summary(law, time, q):
     return {
         "upper": law.prob_upper,
@@ -117,7 +121,6 @@ def summary(law, time, q):
         "log_survival": law.log_survival(time),
         "given": law.prob_upper_given(time),
         "quantile": law.quantile(q),
-        "round_trip": law.cdf(law.quantile(q)),
     }
 
 
@@ -152,6 +155,7 @@ def test_one_barrier_is_inverse_gaussian_levy_or_defective(drift, time):
         "log_prob_lower": -np.inf,
         "cdf": arrives * exact.cdf(time),
         "cdf_upper": arrives * exact.cdf(time),
+        "survival_upper": arrives * exact.sf(time),
         "log_survival": np.log(1 - arrives + arrives * exact.sf(time)),
         "given": 1,
         "quantile": exact.ppf(1e-3 / arrives),
@@ -192,7 +196,7 @@ def test_reflection_scaling_and_round_trip(down, up, drift, time, q):
     assert mirrored["upper"] == pytest.approx(1 - ours["upper"], **close)
     assert mirrored["log_prob_lower"] == pytest.approx(ours["log_prob"], **close)
     assert mirrored["quantile"] == pytest.approx(ours["quantile"], **close)
-    assert ours["round_trip"] == pytest.approx(q, **close)
+    assert describe(-down, up, drift, time=ours["quantile"])["cdf"] == pytest.approx(q, **close)
     assert ours["cdf_upper"] + ours["survival_upper"] == pytest.approx(ours["upper"], **close)
 
 
@@ -201,7 +205,7 @@ def test_quantile_gradient_with_one_barrier():
     def quantile(distance, q):
         return BrownianExit(-np.inf, distance).quantile(q)
 
-    by_distance, by_q = jax.jit(jax.grad(quantile, (0, 1)))(2.0, 0.3)
+    by_distance, by_q = quick_jit(jax.grad(quantile, (0, 1)))(2.0, 0.3)
     z = stats.norm.isf(0.15)
     assert by_distance == pytest.approx(4 / z**2, rel=tol(1e-9, 1e-3))
     assert by_q == pytest.approx(4 / z**3 / stats.norm.pdf(z), rel=tol(1e-9, 1e-3))

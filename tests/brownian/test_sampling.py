@@ -8,21 +8,11 @@ from bayeslasso_jax.brownian import BrownianExit, polya_gamma
 from bayeslasso_jax.brownian.inversion import invert, make_side
 from bayeslasso_jax.brownian.passage import passage_time
 from tests.brownian import reference
+from tests.brownian.checks import KEY, assert_mean, assert_uniform, quick_jit
 from tests.brownian.reference import CASES
 from tests.precision import tol
 
-KEY = jax.random.key(0)
 COUNT = 20_000
-
-
-def assert_mean(draws, expected):
-    draws = np.asarray(draws, float)
-    error = draws.std(axis=0) / np.sqrt(len(draws))
-    np.testing.assert_array_less(abs(draws.mean(axis=0) - expected), 4 * error)
-
-
-def assert_uniform(levels):
-    assert stats.kstest(np.asarray(levels, float), "uniform").pvalue > 1e-3
 
 
 @jax.jit
@@ -108,7 +98,7 @@ def test_passage_time_at_huge_means(mean):
     assert_uniform(stats.invgauss(mean).cdf(time))
 
 
-@jax.jit
+@quick_jit
 def pathwise_gradients(p):
     """Batch means of the gradients of E exp(−T) and E[exp(−T); upper]."""
 
@@ -148,7 +138,7 @@ def test_gradients_of_time_and_side_are_unbiased(p):
 
 
 def test_a_bad_member_is_nan_alone_under_vmap():
-    @jax.jit
+    @quick_jit
     @jax.vmap
     def results(volatility):
         law = BrownianExit(-1.0, jnp.array([1.0, 2.0]), 0.3, volatility)
@@ -161,14 +151,9 @@ def test_a_bad_member_is_nan_alone_under_vmap():
         assert np.isnan(dirty[1:]).all()
 
 
-@jax.jit
-def draw_polya_gamma(z):
-    return polya_gamma(KEY, jnp.full(COUNT, z))
-
-
 @pytest.mark.parametrize("z", [0.0, 1e-8, 1.0, -3.0, 15.0, 200.0, -2000.0, 1e6])
 def test_polya_gamma_moments(z):
-    draws = np.asarray(draw_polya_gamma(z), float)
+    draws = np.asarray(polya_gamma(KEY, np.full(COUNT, z)), float)
     mean = np.tanh(z / 2) / (2 * z) if z else 0.25
     assert_mean(draws, mean)
     # The Laplace transform is cosh(z/2)/cosh(√(z²/4 + s/2)).
@@ -177,6 +162,12 @@ def test_polya_gamma_moments(z):
         assert_mean(np.exp(-s * draws), float(exact))
     if abs(z) >= 200:
         assert_uniform(stats.invgauss(2 / abs(z), scale=0.25).cdf(draws))
+
+
+def test_chunks_keep_each_draw_with_its_own_parameter():
+    # Under so strong a drift a draw is within 1% of 1/(2z), and at 1e25 within rounding error.
+    z = np.geomspace(1e6, 1e25, COUNT)
+    np.testing.assert_allclose(polya_gamma(KEY, z), 0.5 / z, rtol=0.01)
 
 
 def test_polya_gamma_keeps_shape_and_dtype_and_isolates_nan():

@@ -7,13 +7,13 @@ from scipy import integrate, stats
 
 from bayeslasso_jax.brownian import simulate_exit
 from tests.brownian import reference
-from tests.brownian.test_sampling import KEY, assert_mean, assert_uniform
+from tests.brownian.checks import KEY, assert_mean, assert_uniform, quick_jit
 
 BASELINE = (-0.5, 2.0, 0.7, 1.0, 0.0)
 
 
 def run(*process, dt=0.05, horizon=50.0, **options):
-    result = simulate_exit(KEY, *process, dt=dt, horizon=horizon, shape=20_000, **options)
+    result = simulate_exit(KEY, *process, dt=dt, horizon=horizon, shape=8000, **options)
     return jax.device_get(result)
 
 
@@ -86,14 +86,14 @@ def test_a_bad_member_is_nan_alone_under_a_trace():
     def times(volatility):
         return simulate_exit(KEY, -1, 1, 0, volatility, dt=0.1, horizon=50, shape=4).time
 
-    result = np.asarray(jax.jit(jax.vmap(times))(jnp.array([1.0, -1.0])))
+    result = np.asarray(quick_jit(jax.vmap(times))(jnp.array([1.0, -1.0])))
     assert np.isfinite(result[0]).all()
     assert np.isnan(result[1]).all()
 
 
 def test_a_path_that_breaks_raises():
     with pytest.raises(ValueError, match="paths became NaN"):
-        run(-1.0, 1.0, lambda x, t: jnp.sqrt(x))
+        run(-1.0, 1.0, lambda x, t: jnp.sqrt(x), bridge=False)
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,13 @@ from scipy import optimize
 
 from bayeslasso_jax.brownian import Wiener
 from tests.brownian import reference
+from tests.brownian.checks import quick_jit
 from tests.precision import tol
 
 RR98 = Path(__file__).parents[3] / "shared" / "data" / "rr98_jf.csv"
 
 
-@jax.jit
+@quick_jit
 @jax.value_and_grad
 def log_likelihood(parameters, trials):
     return Wiener(*parameters).log_prob(trials).sum()
@@ -65,13 +66,13 @@ def test_predictive_draws_are_fitted_back_by_nuts():
             numpyro.sample("response", Wiener(drift, width, 0.4, 0.3), obs=trials)
 
     truth = {"drift": jnp.full(20, 0.8), "width": jnp.full(20, 1.5)}
-    draws = np.asarray(jax.jit(Predictive(model, truth))(jax.random.key(0))["response"])
+    draws = np.asarray(quick_jit(Predictive(model, truth))(jax.random.key(0))["response"])
     assert draws.shape == (20, 300, 2)
     law = Wiener(0.8, 1.5, 0.4, 0.3)
     np.testing.assert_allclose(draws.var((0, 1)), law.variance, rtol=0.12)
     assert np.all(abs(draws.mean((0, 1)) - law.mean) < 4 * np.sqrt(law.variance / 6000))
 
-    @jax.jit
+    @quick_jit
     def fit(trials):
         mcmc = MCMC(NUTS(model), num_warmup=100, num_samples=200, progress_bar=False)
         mcmc.run(jax.random.key(1), trials)
