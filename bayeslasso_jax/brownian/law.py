@@ -130,8 +130,8 @@ def joint_tails(interval: Interval, time: Array, at_upper: Array) -> tuple[Array
     arriving = interval._replace(drift=jnp.where(interval.one_sided, inward, interval.drift))
     closed, safe_time, ordinary = _ordinary(arriving, time)
     below, above = (
-        jnp.where(interval.one_sided, total * tails.sum(axis=0), jnp.where(at_upper, *tails))
-        for tails in map(jnp.exp, _log_joint_tails(closed, safe_time, _both_sides(time)))
+        jnp.where(interval.one_sided, total * (upper + lower), jnp.where(at_upper, upper, lower))
+        for upper, lower in map(jnp.exp, _log_joint_tails(closed, safe_time, _both_sides(time)))
     )
     reachable = jnp.isfinite(jnp.where(at_upper, interval.up, interval.down))
     over = reachable & ((time == jnp.inf) | (_on_barrier(interval) & (time >= 0)))

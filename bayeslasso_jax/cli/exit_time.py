@@ -85,10 +85,9 @@ def _step(key: jax.Array, law: BrownianExit, args: argparse.Namespace) -> tuple[
 
 
 def _restricted_mean(law: BrownianExit, horizon: float) -> float:
-    """E min(T, horizon): the integral of the survival function, in pieces between quantiles."""
-    levels = 1 / (1 + np.exp(-np.linspace(-25, 25, 101)))
-    edges = np.concatenate([[0], np.minimum(law.quantile(levels), horizon), [horizon]])
-    nodes, weights = np.polynomial.legendre.leggauss(12)
+    """E min(T, horizon): the integral of the survival function, piecewise on a log grid."""
+    edges = np.concatenate([[0], horizon * np.geomspace(1e-15, 1, 4000)])
+    nodes, weights = np.polynomial.legendre.leggauss(8)
     half = np.diff(edges)[:, None] / 2
     survival = np.asarray(law.survival(edges[:-1, None] + half * (1 + nodes)))
     return float(np.sum(half * weights * survival))

@@ -42,6 +42,8 @@ def test_censored_paths_are_not_averaged_in_as_exits(capsys):
     run("--dt 0.05 --horizon 1")
     rows = table(capsys)
     assert "mean time" not in rows
+    restricted = 1 - 32 / np.pi**3 * np.exp(-(np.pi**2) / 8)
+    assert rows["mean min(time, horizon)"][2] == pytest.approx(restricted, rel=1e-5)
     assert rows["P(censored)"][2] == pytest.approx(4 / np.pi * np.exp(-(np.pi**2) / 8), rel=1e-4)
 
 
