@@ -1,0 +1,47 @@
+"""The lasso as a posterior mode, the full posterior, derivatives of both, and exit times."""
+
+from bayeslasso_jax import conventions, priors
+from bayeslasso_jax.batch import batched
+from bayeslasso_jax.brownian import BrownianExit, Wiener, polya_gamma, simulate_exit
+from bayeslasso_jax.mode import cross_validate, lasso, lasso_path, relaxed_lasso, ridge
+from bayeslasso_jax.normal_means import LaplacePosterior, ridge_shrink, soft_threshold
+from bayeslasso_jax.posterior import Gibbs, Posterior, model, sample
+from bayeslasso_jax.status import NumericalError, Status
+from bayeslasso_jax.tuning import (
+    alo_loss,
+    cv_loss,
+    empirical_bayes,
+    expectation,
+    holdout_loss,
+    tune,
+)
+
+__all__ = [
+    "BrownianExit",
+    "Gibbs",
+    "LaplacePosterior",
+    "NumericalError",
+    "Posterior",
+    "Status",
+    "Wiener",
+    "alo_loss",
+    "batched",
+    "conventions",
+    "cross_validate",
+    "cv_loss",
+    "empirical_bayes",
+    "expectation",
+    "holdout_loss",
+    "lasso",
+    "lasso_path",
+    "model",
+    "polya_gamma",
+    "priors",
+    "relaxed_lasso",
+    "ridge",
+    "ridge_shrink",
+    "sample",
+    "simulate_exit",
+    "soft_threshold",
+    "tune",
+]

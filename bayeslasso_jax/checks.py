@@ -85,3 +85,13 @@ def require_finite_columns(X: Any, names: Sequence[str] | None) -> None:
         raise ValueError(
             f"X must be finite, but column {label} holds {np.asarray(X)[row, column]} in row {row}"
         )
+
+
+def as_key(key: Any) -> jax.Array:
+    """A typed key, from either of JAX's kinds."""
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
+        return key
+    if dtype == np.uint32 and len(shape or ()) == 1:
+        return jax.random.wrap_key_data(key)
+    raise ValueError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}")

@@ -25,20 +25,22 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
 
 
-def as_matrix(X: Any) -> Any:
-    X = checks.as_numeric("X", X)
+def as_matrix(X: Any, name: str = "X", columns: int | None = None) -> Any:
+    X = checks.as_numeric(name, X)
     if X.ndim != 2 or 0 in X.shape:
-        hint = "; for one predictor pass X[:, None]" if X.ndim == 1 else ""
-        raise ValueError(f"X must be a non-empty matrix (n, p), but has shape {X.shape}{hint}")
+        hint = f"; for one predictor pass {name}[:, None]" if X.ndim == 1 else ""
+        raise ValueError(f"{name} must be a non-empty matrix (n, p), but has shape {X.shape}{hint}")
+    if columns not in (None, X.shape[1]):
+        raise ValueError(f"{name} must have {columns} columns, but has {X.shape[1]}")
     return X
 
 
-def as_outcome(y: Any, n: int, family: Family) -> Any:
-    y = checks.as_numeric("y", y)
+def as_outcome(y: Any, n: int, family: Family, name: str = "y") -> Any:
+    y = checks.as_numeric(name, y)
     if y.shape not in ((n,), (n, 1)):
-        raise ValueError(f"y must have shape ({n},), one value per row of X, but has {y.shape}")
+        raise ValueError(f"{name} must have shape ({n},), one value per row, but has {y.shape}")
     y = y.reshape(n)
-    checks.require("y", y, family.admits, family.outcomes)
+    checks.require(name, y, family.admits, family.outcomes)
     return y
 
 
@@ -57,7 +59,8 @@ def _narrow(name: str, values: Any, may_shift: bool) -> tuple[Array, Any]:
     shift = np.zeros(values.shape[1:])
     narrows = checks.float_dtype() == np.float32 and values.dtype != np.float32
     if may_shift and narrows and isinstance(values, np.ndarray) and np.isfinite(values).all():
-        shift = np.partition(values, len(values) // 2, axis=0)[len(values) // 2].astype(np.float64)
+        middle = np.quantile(values[:: len(values) // 64 + 1].astype(float), 0.5, 0, method="lower")
+        shift = checks.as_float(name, middle).astype(np.float64)
         values = values - shift
     return checks.as_float(name, values), checks.as_float(name, shift)
 

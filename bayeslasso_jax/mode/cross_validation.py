@@ -1,5 +1,6 @@
 """Cross-validation. A fold is a set of zero sample weights, so every fold has the same shapes."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -112,17 +113,22 @@ def fold_masks(inputs: Inputs, folds: Any, seed: int) -> Any:
 
 
 def fold_losses(inputs: Inputs, lams: Array, held_out: Array) -> FoldLosses:
+    """Outside a trace a CPU takes the folds in turn, so as to compile only the rungs it needs."""
     inputs = _about_the_mean(inputs)
+    if runs_in_lockstep() or is_traced((inputs, lams, held_out)):
+        return _all_folds(inputs, lams, held_out)
+    return _stack([_one_fold(inputs, lams, mask) for mask in np.asarray(held_out)])
 
-    def one(mask: Array) -> FoldLosses:
-        training, scaled = _train_without(inputs, lams, mask)
-        return _score(inputs, path.fit_path(training, scaled), mask)
 
-    if runs_in_lockstep():
-        return jax.vmap(one)(held_out)
-    if is_traced((inputs, lams, held_out)):
-        return jax.lax.map(one, held_out)
-    return _stack([one(mask) for mask in held_out])
+@compiled()
+def _all_folds(inputs: Inputs, lams: Array, held_out: Array) -> FoldLosses:
+    one = functools.partial(_one_fold, inputs, lams)
+    return jax.vmap(one)(held_out) if runs_in_lockstep() else jax.lax.map(one, held_out)
+
+
+def _one_fold(inputs: Inputs, lams: Array, mask: Array) -> FoldLosses:
+    training, scaled = train_without(inputs, lams, mask)
+    return _score(inputs, path.fit_path(training, scaled), mask)
 
 
 @compiled()
@@ -134,7 +140,8 @@ def _about_the_mean(inputs: Inputs) -> Inputs:
     return inputs._replace(data=type(data)(X, y, 0 * data.x_shift, 0 * data.y_shift))
 
 
-def _train_without(inputs: Inputs, lams: Array, mask: Array) -> tuple[Inputs, Array]:
+def train_without(inputs: Inputs, lams: Array, mask: Array) -> tuple[Inputs, Array]:
+    """The problem without the rows in ``mask``, at the same penalty per row."""
     weights, lams, l2 = _reweigh(inputs.sample_weight, lams, inputs.l2, mask)
     return inputs._replace(sample_weight=weights, l2=l2), lams
 

@@ -77,7 +77,9 @@ def ridge(X: Any, y: Any, l2: ArrayLike, **options: Any) -> Solution:
     inputs = read_inputs(X, y, l2=l2, **options)
     n, p = inputs.data.X.shape
     if p > n:
-        checks.require("l2", inputs.l2, lambda v: v > 0, "positive when X has more columns than rows")
+        checks.require(
+            "l2", inputs.l2, lambda v: v > 0, "positive when X has more columns than rows"
+        )
     solution = path.fit_one(inputs, path.read_lam(0.0), dense=True)
     path.raise_for(solution.status, X)
     return solution

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from bayeslasso_jax import checks
-from bayeslasso_jax.data import column_names
+from bayeslasso_jax.data import as_matrix, column_names
 from bayeslasso_jax.mode import working_set
 from bayeslasso_jax.mode.certificate import fit_from_rows
 from bayeslasso_jax.mode.implicit import with_derivative
@@ -28,7 +28,7 @@ class Solution(NamedTuple):
 
     def predict(self, X: Any) -> Array:
         """The linear predictor c + Xβ: the mean, or for a binomial outcome the log-odds."""
-        return _linear_predictor(checks.as_float("X", X), self.coef, self.intercept)
+        return _linear_predictor(_read_rows(X, self.coef), self.coef, self.intercept)
 
 
 class Path(NamedTuple):
@@ -43,17 +43,19 @@ class Path(NamedTuple):
 
     def predict(self, X: Any) -> Array:
         """The linear predictor, one row per λ."""
-        return _linear_predictor(checks.as_float("X", X), self.coef, self.intercept)
+        return _linear_predictor(_read_rows(X, self.coef), self.coef, self.intercept)
 
     def at(self, index: Any) -> Solution:
         """The solution at ``lams[index]``."""
         return Solution(*(field[index] for field in self[1:]))
 
 
+def _read_rows(X: Any, coef: Array) -> Array:
+    return checks.as_float("X", as_matrix(X, "X", coef.shape[-1]))
+
+
 @compiled()
 def _linear_predictor(X: Array, coef: Array, intercept: Array) -> Array:
-    if X.ndim != 2 or X.shape[1] != coef.shape[-1]:
-        raise ValueError(f"X must have shape (rows, {coef.shape[-1]}), but has shape {X.shape}")
     return coef @ X.T + intercept[..., None]
 
 

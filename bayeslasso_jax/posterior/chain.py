@@ -1,0 +1,37 @@
+"""What the driver needs of a sampler. A sampler is a pytree, so its data are traced."""
+
+from typing import Any, NamedTuple, Protocol
+
+from jax import Array
+
+from bayeslasso_jax.posterior.target import Target
+
+
+class Draw(NamedTuple):
+    """One state of a chain, in the coordinates of the ``Target``."""
+
+    theta: Array
+    gamma: Array
+    sigma: Array
+    scale: Array
+    local_scales: Array | None
+    diverging: Array
+
+
+class Sampler(Protocol):
+    @property
+    def target(self) -> Target: ...
+
+    def start(self, key: Array) -> Any:
+        """A first state, which differs from key to key."""
+
+    def roll(self, key: Array) -> Any:
+        """The random numbers for one sweep. The driver draws those of many sweeps at once."""
+
+    def sweep(self, state: Any, randoms: Any, iteration: Array) -> Any:
+        """The next state. Tuning stops when ``iteration`` leaves the warm-up."""
+
+    def report(self, state: Any) -> Draw: ...
+
+    def failed(self, state: Any) -> Array:
+        """Whether the chain has lost its accuracy at any point."""

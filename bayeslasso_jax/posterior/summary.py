@@ -1,0 +1,107 @@
+"""The table of a posterior, and the verdict on whether its chains have mixed."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from bayeslasso_jax.posterior.draws import array_stats, interval_ends
+
+MAX_R_HAT = 1.01
+MIN_ESS_PER_CHAIN = 100
+_COLUMNS = ("mean", "sd", "lower", "upper", "r_hat", "ess_bulk", "ess_tail")
+_ROWS_SHOWN = 40
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """One entry per name: the p coefficients, then those of intercept, sigma and scale that vary.
+
+    ``lower`` and ``upper`` bound the central interval of probability ``prob``. R-hat and the
+    effective sample sizes are the rank-normalised ones of Vehtari et al. (2021); they are NaN for
+    a coefficient that is held at zero. ``problems`` says why the draws should not be trusted.
+    """
+
+    names: tuple[str, ...]
+    mean: np.ndarray
+    sd: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    r_hat: np.ndarray
+    ess_bulk: np.ndarray
+    ess_tail: np.ndarray
+    prob: float
+    problems: tuple[str, ...]
+
+    @property
+    def mixed(self) -> bool:
+        return not self.problems
+
+    @property
+    def verdict(self) -> str:
+        if self.problems:
+            return "The chains have NOT mixed, so do not rely on these numbers. " + " ".join(
+                self.problems
+            )
+        return (
+            f"The chains have mixed: R-hat is at most {np.nanmax(self.r_hat):.3f}, and every "
+            f"effective sample size at least {np.nanmin([self.ess_bulk, self.ess_tail]):.0f}."
+        )
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return {name: getattr(self, name) for name in _COLUMNS}[column]
+
+    def to_frame(self) -> Any:
+        """The table as a pandas DataFrame, indexed by name."""
+        import pandas as pd
+
+        return pd.DataFrame({name: self[name] for name in _COLUMNS}, index=list(self.names))
+
+    def __repr__(self) -> str:
+        formats = {"r_hat": "{:.3f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}"}
+        table = self.to_frame().to_string(
+            formatters={name: formats.get(name, "{:.4g}").format for name in _COLUMNS},
+            max_rows=_ROWS_SHOWN,
+        )
+        return f"{table}\n\nIntervals hold {100 * self.prob:g}% of the posterior. {self.verdict}"
+
+
+def summarise(names: tuple[str, ...], draws: np.ndarray, divergences: int, prob: float) -> Summary:
+    """``draws`` has axes [name, chain, draw]."""
+    lower, upper = np.quantile(draws, interval_ends(prob), axis=(1, 2))
+    _, chains, length = draws.shape
+    r_hat, bulk, tail = np.full((3, len(names)), np.nan)
+    moving = np.ptp(draws, axis=(1, 2)) > 0
+    problems = []
+    if length >= 8 and moving.any():
+        stats, varied = array_stats(), draws[moving]
+        # R-hat needs two chains, so a single one is compared with itself by halves.
+        halves = varied[..., length % 2 :].reshape(len(varied), 2, -1) if chains == 1 else varied
+        with np.errstate(divide="ignore", invalid="ignore"):
+            r_hat[moving] = stats.rhat(halves)
+            bulk[moving] = stats.ess(varied, method="bulk")
+            tail[moving] = stats.ess(varied, method="tail", prob=(0.05, 0.95))
+        ess, wanted = np.fmin(bulk, tail), MIN_ESS_PER_CHAIN * chains
+        if (high := np.sum(r_hat > MAX_R_HAT)) > 0:
+            worst = np.nanargmax(r_hat)
+            problems.append(
+                f"R-hat is above {MAX_R_HAT} for {high} of {len(names)} quantities, "
+                f"and {r_hat[worst]:.3f} for {names[worst]}."
+            )
+        if np.nanmin(ess) < wanted:
+            worst = np.nanargmin(ess)
+            problems.append(
+                f"The effective sample size of {names[worst]} is {ess[worst]:.0f}, "
+                f"and {wanted} is wanted."
+            )
+    else:
+        problems.append("There are too few distinct draws to tell.")
+    if problems:
+        problems.append("Draw more samples.")
+    if divergences:
+        problems.append(
+            f"NUTS diverged {divergences} times, so it may have missed part of the posterior. "
+            "Use the Gibbs sampler, or raise target_accept."
+        )
+    mean, sd = draws.mean((1, 2)), draws.std((1, 2), ddof=int(chains * length > 1))
+    return Summary(names, mean, sd, lower, upper, r_hat, bulk, tail, prob, tuple(problems))

@@ -1,0 +1,137 @@
+"""What every prior shares: βⱼ = scale · [σ] · uⱼ / weightⱼ, for independent uⱼ of a standard law.
+
+Each standard law is a scale mixture of normals, uⱼ ~ N(0, vⱼ). A prior supplies that law, and the
+draw of the local variances vⱼ given the uⱼ.
+"""
+
+import abc
+import copy
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from bayeslasso_jax import checks
+from bayeslasso_jax.priors.hyperpriors import ShareExplained
+from bayeslasso_jax.tracing import is_traced
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prior(abc.ABC):
+    """A prior on the coefficients. The intercept is never shrunk.
+
+    Args:
+        scale: a positive number, or a positive NumPyro distribution as its hyperprior; either
+            refers to the columns as given. None gives a default that is free of units: a
+            noise-scaled prior on standardised columns, with a learned scale.
+        noise_scaled: whether ``scale`` is in units of the noise sd σ.
+        weights: one per column, dividing its scale as a penalty weight does. 0 gives a flat prior,
+            for a covariate that must not be shrunk, and infinity leaves the column out.
+    """
+
+    scale: Any = None
+    noise_scaled: bool = False
+    weights: Any = None
+    unshrunk: tuple[int, ...] = dataclasses.field(default=(), init=False, repr=False)
+    """The columns of weight 0. They set array shapes, so they stay concrete under ``jit``."""
+
+    normals: ClassVar[int] = 0
+    uniforms: ClassVar[int] = 0
+    """How many random numbers of each kind ``draw_variances`` needs per coefficient."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node_class(cls)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scale, dist.Distribution):
+            _check_hyperprior(self.scale)
+        elif self.scale is not None:
+            checks.require_positive("scale", checks.as_float("scale", self.scale, ()))
+        if self.weights is not None:
+            object.__setattr__(self, "weights", checks.as_float("weights", self.weights))
+            checks.require_non_negative("weights", self.weights)
+        concrete = self.weights is not None and not is_traced(self.weights)
+        zeros = np.flatnonzero(np.asarray(self.weights) == 0).tolist() if concrete else []
+        object.__setattr__(self, "unshrunk", tuple(zeros))
+
+    def tree_flatten(self) -> tuple[tuple, tuple]:
+        names = tuple(sorted(vars(self).keys() - {"noise_scaled", "unshrunk"}))
+        static = (names, bool(self.noise_scaled), self.unshrunk)
+        return tuple(getattr(self, name) for name in names), static
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple, leaves: tuple) -> Self:
+        prior = object.__new__(cls)
+        names, noise_scaled, unshrunk = static
+        fields = dict(zip(names, leaves, strict=True))
+        vars(prior).update(fields, noise_scaled=noise_scaled, unshrunk=unshrunk)
+        return prior
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed, unchecked."""
+        prior = copy.copy(self)
+        vars(prior).update(changes)
+        return prior
+
+    @property
+    def learns_scale(self) -> bool:
+        return self.scale is None or isinstance(self.scale, dist.Distribution)
+
+    def resolve(self, column_sd: Array, n: int, latent_variance: float) -> Self:
+        """Fill in the defaults. ``column_sd`` is infinite for a constant column."""
+        weights = jnp.ones_like(column_sd) if self.weights is None else self.weights
+        if self.scale is not None:
+            scale = self.scale if self.learns_scale else jnp.asarray(self.scale, column_sd.dtype)
+            return self.replace(scale=scale, weights=weights)
+        shrunk = (weights > 0) & (weights < jnp.inf) & (column_sd < jnp.inf)
+        count = jnp.maximum(jnp.sum(shrunk / jnp.where(shrunk, weights, 1) ** 2), 1e-30)
+        scaled = weights * jnp.where(shrunk, column_sd, 1)
+        return self.replace(
+            scale=self.default_hyperprior(count, n, latent_variance),
+            noise_scaled=True,
+            weights=jnp.where((column_sd == jnp.inf) & (weights > 0), jnp.inf, scaled),
+        )
+
+    def default_hyperprior(self, p: Array, n: int, latent_variance: float) -> dist.Distribution:
+        return ShareExplained(jnp.sqrt(latent_variance / (p * self.unit().variance)))
+
+    def log_hyperprior(self, log_scale: Array) -> Array:
+        """The log-density of log(scale)."""
+        scale = jnp.exp(log_scale)
+        density = self.scale.log_prob(scale) + log_scale
+        return jnp.where(self.scale.support(scale), density, -jnp.inf)
+
+    @abc.abstractmethod
+    def unit(self) -> dist.Distribution:
+        """The law of uⱼ, or of uⱼ over its local scale if ``local_scale`` gives one."""
+
+    def local_scale(self) -> dist.Distribution | None:
+        """The law of √vⱼ, for a prior whose density with vⱼ integrated out has no closed form."""
+        return None
+
+    @abc.abstractmethod
+    def energy(self, u: Array, variances: Array) -> tuple[Array, Array]:
+        """A and B such that the density of k·u is proportional to exp(−Ak − ½Bk²), for k > 0."""
+
+    @abc.abstractmethod
+    def draw_variances(self, u: Array, previous: Array, normal: Array, uniform: Array) -> Array:
+        """Draw v given u, from random numbers of shape (normals, p) and (uniforms, p)."""
+
+
+def _check_hyperprior(law: dist.Distribution) -> None:
+    if law.shape() != ():
+        raise ValueError(
+            f"scale must be a distribution of one number, but has shape {law.shape()}; "
+            "use weights to vary it by column"
+        )
+    support: Any = law.support
+    lower = getattr(support, "lower_bound", -np.inf)
+    if support.is_discrete or (not is_traced(lower) and lower < 0):
+        raise ValueError(
+            "scale must be a continuous distribution on positive numbers, "
+            f"but this {type(law).__name__} has support {support}"
+        )

@@ -1,0 +1,101 @@
+"""Posterior means that can be differentiated: d E[f] = E[df] + Cov(f, d log p)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array, lax
+
+from bayeslasso_jax.posterior import Posterior, sample
+from bayeslasso_jax.posterior.noise import default_noise
+from bayeslasso_jax.posterior.target import Request, read_request, resolve_prior
+from bayeslasso_jax.priors import Prior
+from bayeslasso_jax.tracing import compiled, is_traced, precise
+
+_NUMBERS_AT_ONCE = 2**22
+
+
+def expectation(
+    key: Array,
+    f: Callable[[Array], Any],
+    X: Any,
+    y: Any,
+    prior: Prior | None = None,
+    sigma2: Any = None,
+    *,
+    family: str = "gaussian",
+    fit_intercept: bool = True,
+    **sample_options: Any,
+) -> Any:
+    """The posterior mean of ``f(coef)``, which may be any pytree of arrays.
+
+    JAX can differentiate it, to any order, in the prior's scale or hyperprior, its weights, sigma2,
+    X, y and whatever ``f`` closes over; ``f`` itself need not be differentiable in ``coef``. The
+    draws are held fixed and weighted by their joint density over its present value. Those weights
+    are all equal, and their derivative gives the covariance identity. Derivatives have Monte Carlo
+    error as the mean does, and usually more. The other arguments are those of ``sample``.
+    """
+    request = read_request(X, y, prior, sigma2, family, fit_intercept)
+    fixed = jax.tree.map(lambda x: lax.stop_gradient(x) if is_traced(x) else x, request)
+    sample_options["keep_local_scales"] = request.prior.local_scale() is not None
+    posterior = sample(
+        key,
+        *fixed.data[:2],
+        fixed.prior,
+        fixed.noise,
+        family=family,
+        fit_intercept=fit_intercept,
+        **sample_options,
+    )
+    weights = _weights(request, posterior)
+    values = precise(jax.vmap(f))(posterior.coef.reshape(len(weights), -1))
+    return jax.tree.map(lambda value: _average(weights, value), values)
+
+
+@compiled()
+def _average(weights: Array, values: Array) -> Array:
+    return jnp.tensordot(weights, values.astype(weights.dtype), 1)
+
+
+@compiled()
+def _weights(request: Request, posterior: Posterior) -> Array:
+    (X, y, _, _), family, layout = request.data, request.family, request.layout
+    prior = resolve_prior(X, request.prior, family, layout.fit_intercept)
+    noise = request.noise or default_noise(y, layout.fit_intercept)
+    shrunk = (prior.weights > 0) & (prior.weights < jnp.inf)
+
+    def log_joint(draw: tuple) -> Array:
+        coef, level, sigma, scale, local = draw
+        total = jnp.zeros(())
+        if noise.known is not None:
+            sigma = jnp.sqrt(noise.known)
+        elif not noise.is_jeffreys:
+            # The normalising constant is the same for every draw, and cancels.
+            shape, rate = noise.parameters()
+            total -= 2 * shape * jnp.log(sigma) + rate / sigma**2
+        if prior.learns_scale:
+            # Held fixed on the real line, in case the hyperprior's support moves.
+            to_support = dist.biject_to(prior.scale.support)
+            free = lax.stop_gradient(to_support.inv(scale))
+            scale = to_support(free)
+            total += prior.scale.log_prob(scale) + to_support.log_abs_det_jacobian(free, scale)
+        else:
+            scale = prior.scale
+        widths = scale * (sigma if prior.noise_scaled else 1) / jnp.where(shrunk, prior.weights, 1)
+        widths = widths if local is None else widths * local
+        total += jnp.sum(prior.unit().log_prob(coef / widths) - jnp.log(widths), where=shrunk)
+        return total + jnp.sum(family.distribution(X @ coef + level, sigma).log_prob(y))
+
+    draws = (
+        posterior.coef,
+        posterior.level,
+        posterior.sigma,
+        posterior.scale,
+        posterior.local_scales,
+    )
+    draws = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), draws)
+    at_once = min(max(_NUMBERS_AT_ONCE // len(y), 1), len(draws[0]))
+    density = lax.map(jax.checkpoint(log_joint), draws, batch_size=at_once)
+    return jax.nn.softmax(density - lax.stop_gradient(density))

@@ -1,0 +1,156 @@
+"""Empirical Bayes: the prior scale that maximises the marginal likelihood."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from bayeslasso_jax import checks
+from bayeslasso_jax.posterior.gibbs import GibbsSampler
+from bayeslasso_jax.posterior.sampling import read_strategy, refuse_derivatives
+from bayeslasso_jax.posterior.target import Request, prepare, read_request, starting_point
+from bayeslasso_jax.priors import Prior
+from bayeslasso_jax.status import Status, raise_on_failure
+from bayeslasso_jax.tracing import compiled
+from bayeslasso_jax.tuning.groups import read_groups
+
+_SWEEPS_PER_STEP = 4
+
+
+class EmpiricalBayes(NamedTuple):
+    """``scales``, ``se`` and ``settled`` have one entry per group, in the order of the labels."""
+
+    prior: Prior
+    """Ready for ``sample``. With groups, its weights carry the differences between their scales."""
+    scales: Array
+    se: Array
+    """The Monte Carlo standard error of each scale, from the spread between the chains."""
+    settled: Array
+    """False if a scale is still drifting or the chains disagree, as when its optimum is zero."""
+    history: Array
+    """The scales after each step, with axes [chain, step, group]."""
+    status: Array
+
+
+def empirical_bayes(
+    key: Array,
+    X: Any,
+    y: Any,
+    prior: Prior | None = None,
+    sigma2: Any = None,
+    *,
+    groups: Any = None,
+    optimizer: optax.GradientTransformation | None = None,
+    num_steps: int = 600,
+    num_chains: int = 6,
+    family: str = "gaussian",
+    fit_intercept: bool = True,
+    strategy: str | None = None,
+) -> EmpiricalBayes:
+    """Fit the prior's scale by stochastic gradient ascent on the marginal likelihood.
+
+    By Fisher's identity that gradient is the posterior mean of the gradient of the log prior, which
+    a few Gibbs sweeps estimate at each step. Each chain ascends on its own and averages its second
+    half, so the chains give independent estimates and hence the error.
+
+    Args:
+        prior: a number as its scale is the starting point. A hyperprior sets only the start.
+        groups: one label per column, or "features", to fit a scale for each.
+        optimizer: any optax optimiser that needs only gradients; by default Adam, with a decaying
+            step. It works on log(scale).
+        sigma2, family, fit_intercept, strategy: as for ``sample``; σ² is integrated out.
+    """
+    checks.require_count("num_steps", num_steps, 8)
+    checks.require_count("num_chains", num_chains, 2)
+    request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept))
+    n, p = request.data.X.shape
+    index, count = read_groups(np.zeros(p) if groups is None else groups, p)
+    result = _ascend(
+        jax.random.split(checks.as_key(key), num_chains),
+        request,
+        index,
+        optimizer=optimizer or _default_optimizer(num_steps),
+        num_steps=num_steps,
+        num_groups=count,
+        strategy=read_strategy(strategy, n, p),
+    )
+    raise_on_failure(result.status)
+    return result
+
+
+@functools.cache
+def _default_optimizer(num_steps: int) -> optax.GradientTransformation:
+    decay = optax.exponential_decay(0.25, num_steps // 2, 0.1, end_value=0.025)
+    return optax.adam(decay, b1=0.5, b2=0.98)
+
+
+@compiled("optimizer", "num_steps", "num_groups", "strategy")
+def _ascend(
+    keys: Array,
+    request: Request,
+    index: Array,
+    optimizer: optax.GradientTransformation,
+    num_steps: int,
+    num_groups: int,
+    strategy: str,
+) -> EmpiricalBayes:
+    target, frame = prepare(request)
+    start, _ = starting_point(target, len(target.y), keys[0])
+    prior = target.prior.replace(scale=jnp.exp(start))
+    sampler = GibbsSampler.build(
+        target._replace(prior=prior), strategy, num_steps // 2 * _SWEEPS_PER_STEP
+    )
+    shrunk = frame.widths > 0
+    sizes = jnp.zeros(num_groups).at[index].add(1.0 * shrunk)
+
+    def sweep(state: Any, inputs: tuple) -> tuple[Any, Array]:
+        state = sampler.sweep(state, *inputs)
+        u = state.theta / state.scales.absolute(prior)
+        linear, quadratic = jax.vmap(prior.energy)(u, state.variances)
+        return state, jnp.where(shrunk, linear + quadratic - 1, 0)
+
+    def chain(key: Array) -> tuple[Array, Array]:
+        def at(logs: Array, state: Any) -> Any:
+            return state._replace(scales=state.scales._replace(log_scale=logs[index]))
+
+        def step(carry: tuple, count: Array) -> tuple[tuple, Array]:
+            logs, memory, state = carry
+            sweeps = count * _SWEEPS_PER_STEP + jnp.arange(_SWEEPS_PER_STEP)
+            randoms = jax.vmap(lambda k: sampler.roll(jax.random.fold_in(key, k + 1)))(sweeps)
+            state, scores = lax.scan(sweep, state, (randoms, sweeps))
+            uphill = jnp.zeros(num_groups).at[index].add(jnp.mean(scores, 0))
+            updates, memory = optimizer.update(-uphill / jnp.maximum(sizes, 1), memory, logs)
+            logs = jnp.asarray(optax.apply_updates(logs, updates))
+            return (logs, memory, at(logs, state)), logs
+
+        logs = jnp.full(num_groups, start)
+        carry = (logs, optimizer.init(logs), at(logs, sampler.start(jax.random.fold_in(key, 0))))
+        (_, _, state), visited = lax.scan(step, carry, jnp.arange(num_steps))
+        return visited, state.failed
+
+    visited, failed = jax.vmap(chain)(keys)
+    status = jnp.where(jnp.any(failed), Status.FACTORISATION_FAILED.value, Status.OK.value)
+    status = jnp.where(target.valid, status, Status.INVALID_INPUT.value)
+    if request.prior.scale is None:
+        # The default's weights are the columns' sds; move their common size into the scale.
+        unit = jnp.mean(jnp.log(prior.weights), where=shrunk)
+        prior, visited = prior.replace(weights=prior.weights * jnp.exp(-unit)), visited - unit
+    visited = jnp.where(status == 0, visited, jnp.nan)
+
+    def mean_and_error(values: Array) -> tuple[Array, Array]:
+        return jnp.mean(values, 0), jnp.std(values, 0, ddof=1) / np.sqrt(len(keys))
+
+    third, fourth = (part.mean(1) for part in jnp.array_split(visited[:, num_steps // 2 :], 2, 1))
+    logs, error = mean_and_error((third + fourth) / 2)
+    drift, drift_error = mean_and_error(fourth - third)
+    settled = (jnp.abs(drift) < 0.02 + 3 * drift_error) & (error < 0.1)
+    common = sizes @ logs / jnp.maximum(jnp.sum(sizes), 1)
+    prior = prior.replace(
+        scale=jnp.exp(common), weights=prior.weights * jnp.exp(common - logs)[index]
+    )
+    scales = jnp.exp(logs)
+    return EmpiricalBayes(prior, scales, scales * error, settled, jnp.exp(visited), status)
