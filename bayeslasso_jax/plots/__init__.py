@@ -1,0 +1,16 @@
+"""Plots of the toolkit's results. Each draws on ``ax``, or on a new figure, and returns the axes."""
+
+from bayeslasso_jax.plots.exits import exit_times, sample_paths
+from bayeslasso_jax.plots.penalties import coefficient_path, cv_curve, shrinkage, tuning_history
+from bayeslasso_jax.plots.posteriors import intervals, traces
+
+__all__ = [
+    "coefficient_path",
+    "cv_curve",
+    "exit_times",
+    "intervals",
+    "sample_paths",
+    "shrinkage",
+    "traces",
+    "tuning_history",
+]

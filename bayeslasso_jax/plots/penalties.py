@@ -1,0 +1,148 @@
+"""What a penalty does, and how it was chosen."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from bayeslasso_jax import checks
+from bayeslasso_jax.mode.cross_validation import CrossValidation
+from bayeslasso_jax.mode.path import Path
+from bayeslasso_jax.normal_means import LaplacePosterior, ridge_shrink
+from bayeslasso_jax.plots.canvas import BLUE, GREEN, GREY, ORANGE, prepare, shorten
+from bayeslasso_jax.tuning.descent import History, Tuned
+from bayeslasso_jax.tuning.marginal import EmpiricalBayes
+
+_PENALTY = "penalty λ (weaker to the right)"
+_GROUPS_IN_COLOUR = 10
+
+
+def coefficient_path(
+    path: Path | CrossValidation,
+    names: Sequence[str] | None = None,
+    *,
+    top: int = 10,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each coefficient against λ; the ``top`` that grow largest are named, and the rest are grey.
+
+    Given the result of ``cross_validate``, its two choices of λ are marked too.
+    """
+    checks.require_count("top", top, 0)
+    fits = path.path if isinstance(path, CrossValidation) else path
+    shown = _positive_descending(fits.lams)
+    lams, coef = np.asarray(fits.lams)[shown], np.asarray(fits.coef)[shown].T
+    labels = [f"x{j}" for j in range(len(coef))] if names is None else list(map(str, names))
+    if len(labels) != len(coef):
+        raise ValueError(f"names has {len(labels)} names, but there are {len(coef)} coefficients")
+    size = np.abs(coef).max(1)
+    entered = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
+
+    ax = prepare(ax, _PENALTY, "coefficient")
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    others = [np.column_stack([lams, coef[j]]) for j in entered[top:]]
+    ax.add_collection(LineCollection(others, colors=GREY, linewidths=0.6, alpha=0.4))
+    named = entered[:top][np.argsort(-coef[entered[:top], -1])]
+    lines = [ax.plot(lams, coef[j], label=shorten(labels[j]))[0] for j in named]
+    if isinstance(path, CrossValidation):
+        lines += _mark_choices(ax, path)
+    _penalty_axis(ax)
+    ax.set_title(f"{len(entered):,} of {len(coef):,} variables enter", loc="left", size="medium")
+    if lines:
+        legend = ax.legend(
+            lines, [""] * len(lines), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
+        )
+        # Set afterwards, because a legend hides labels that start with an underscore.
+        for text, line in zip(legend.get_texts(), lines, strict=True):
+            text.set(text=line.get_label(), parse_math=False, fontsize="small")
+    return ax
+
+
+def cv_curve(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
+    """The held-out loss against λ, with one standard error either side and both choices marked."""
+    shown = _positive_descending(cv.lams)
+    lams, loss, se = (np.asarray(values)[shown] for values in (cv.lams, cv.loss, cv.se))
+    ax = prepare(ax, _PENALTY, "held-out loss")
+    ax.plot(lams, loss, color=BLUE)
+    ax.fill_between(lams, loss - se, loss + se, color=BLUE, alpha=0.2, linewidth=0)
+    _mark_choices(ax, cv)
+    _penalty_axis(ax)
+    ax.legend(frameon=False)
+    return ax
+
+
+def _positive_descending(lams: Any) -> np.ndarray:
+    """The places of the λs that a log axis can show."""
+    lams = np.asarray(lams)
+    if lams.ndim != 1 or not np.any(lams > 0):
+        raise ValueError("The plot needs one path, not a batch, with at least one positive lam")
+    return np.argsort(-lams)[: np.count_nonzero(lams > 0)]
+
+
+def _penalty_axis(ax: Axes) -> None:
+    ax.set_xscale("log")
+    ax.xaxis.set_inverted(True)
+
+
+def _mark_choices(ax: Axes, cv: CrossValidation) -> list[Any]:
+    lams, kept = np.asarray(cv.lams), np.count_nonzero(np.asarray(cv.path.coef), axis=1)
+    choices = [("least loss", int(cv.index_min), "--"), ("one s.e.", int(cv.index_1se), ":")]
+    return [
+        ax.axvline(lams[k], color="black", linewidth=1, ls=style, label=f"{rule}: keeps {kept[k]}")
+        for rule, k, style in choices
+    ]
+
+
+def tuning_history(result: Tuned | History | EmpiricalBayes, *, ax: Axes | None = None) -> Axes:
+    """The loss at each step of ``tune``, or each chain's scales in ``empirical_bayes``."""
+    if isinstance(result, EmpiricalBayes):
+        return _scale_history(result, prepare(ax, "gradient step", "prior scale"))
+    history = result.history if isinstance(result, Tuned) else result
+    loss, is_step = np.asarray(history.loss), np.asarray(history.is_step)
+    start, best = np.nanmin(loss[~is_step]), int(history.best)
+    ax = prepare(ax, "gradient step", "held-out loss")
+    ax.plot(np.append(start, loss[is_step]), ".-", color=BLUE, label="cross-validated")
+    ax.axhline(start, color=GREY, linestyle=":", label="best on the starting grid")
+    if history.unseen_loss is not None:
+        ax.plot(np.asarray(history.unseen_loss), color=GREEN, label="on rows not tuned on")
+    ax.plot(is_step[: best + 1].sum(), loss[best], "o", color=ORANGE, label="returned")
+    ax.legend(frameon=False)
+    return ax
+
+
+def _scale_history(result: EmpiricalBayes, ax: Axes) -> Axes:
+    history, scales = np.asarray(result.history), np.asarray(result.scales)
+    if len(scales) > _GROUPS_IN_COLOUR:
+        opacity = max(0.03, _GROUPS_IN_COLOUR / len(scales))
+        ax.plot(np.median(history, 0), color=BLUE, linewidth=0.6, alpha=opacity, rasterized=True)
+        ax.set_title(f"{len(scales):,} groups, median of the chains", loc="left", size="medium")
+    else:
+        for group, scale in enumerate(scales):
+            ax.plot(history[..., group].T, color=f"C{group}", linewidth=0.6, alpha=0.5)
+            label = f"group {group}" if len(scales) > 1 else "estimate"
+            ax.axhline(scale, color=f"C{group}", linestyle="--", label=f"{label}: {scale:.3g}")
+        ax.legend(frameon=False)
+    ax.set_yscale("log")
+    return ax
+
+
+def shrinkage(sigma: float = 1.0, scale: float = 1.0, *, ax: Axes | None = None) -> Axes:
+    """Estimates of θ from one y ~ N(θ, sigma²), against y.
+
+    They are the mode and the mean under a Laplace(0, scale) prior, and ridge's estimate under the
+    Gaussian prior of the same variance.
+    """
+    checks.require_positive("sigma", sigma)
+    checks.require_positive("scale", scale)
+    y = np.linspace(-1, 1, 401) * (2 * sigma**2 / scale + 3 * sigma)
+    posterior = LaplacePosterior(y, sigma, scale)
+    ax = prepare(ax, "observation y", "estimate of θ")
+    ax.plot(y, y, color=GREY, linestyle=":", label="no shrinkage")
+    ax.plot(y, posterior.mode, color=ORANGE, label="Laplace prior: mode (lasso)")
+    ax.plot(y, posterior.mean, color=BLUE, label="Laplace prior: mean")
+    ridge = ridge_shrink(y, sigma, 2**0.5 * scale)
+    ax.plot(y, ridge, color=GREEN, linestyle="--", label="Gaussian prior (ridge)")
+    ax.legend(frameon=False)
+    return ax
