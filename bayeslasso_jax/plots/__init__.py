@@ -1,4 +1,4 @@
-"""Plots of the toolkit's results. Each draws on ``ax``, or on a new figure, and returns the axes."""
+"""Plots of results. Each draws on ``ax``, or on a new figure, and returns the axes."""
 
 from bayeslasso_jax.plots.exits import exit_times, sample_paths
 from bayeslasso_jax.plots.penalties import coefficient_path, cv_curve, shrinkage, tuning_history

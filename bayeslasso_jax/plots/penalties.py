@@ -69,7 +69,7 @@ def cv_curve(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     ax.fill_between(lams, loss - se, loss + se, color=BLUE, alpha=0.2, linewidth=0)
     _mark_choices(ax, cv)
     _penalty_axis(ax)
-    ax.legend(frameon=False)
+    ax.legend(edgecolor="none", framealpha=0.9)
     return ax
 
 
@@ -108,7 +108,8 @@ def tuning_history(result: Tuned | History | EmpiricalBayes, *, ax: Axes | None 
     if history.unseen_loss is not None:
         ax.plot(np.asarray(history.unseen_loss), color=GREEN, label="on rows not tuned on")
     ax.plot(is_step[: best + 1].sum(), loss[best], "o", color=ORANGE, label="returned")
-    ax.legend(frameon=False)
+    ax.locator_params(axis="x", integer=True)
+    ax.legend(edgecolor="none", framealpha=0.9)
     return ax
 
 

@@ -1,0 +1,8 @@
+"""``python -m bayeslasso_jax``."""
+
+import sys
+
+from bayeslasso_jax.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,5 @@
+"""The ``bayeslasso`` command."""
+
+from bayeslasso_jax.cli.program import main
+
+__all__ = ["main"]

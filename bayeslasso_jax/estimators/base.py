@@ -1,0 +1,78 @@
+"""The two kinds of outcome: how an estimator reads its data, and how it predicts."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+
+class LinearModel(BaseEstimator):
+    _family: ClassVar[str]
+    coef_: np.ndarray
+    intercept_: Any
+
+    def _read_rows(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        return validate_data(self, X, dtype=np.float64, reset=False)
+
+    def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        raise NotImplementedError
+
+    def _store(self, coef: Any, intercept: Any) -> None:
+        raise NotImplementedError
+
+
+class Regressor(RegressorMixin, LinearModel):
+    _family = "gaussian"
+
+    def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        return X, y.astype(np.float64)
+
+    def _store(self, coef: Any, intercept: Any) -> None:
+        self.coef_, self.intercept_ = np.array(coef), float(intercept)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The expected outcome for each row."""
+        return self._read_rows(X) @ self.coef_ + self.intercept_
+
+
+class Classifier(ClassifierMixin, LinearModel):
+    """Any two labels; the coefficients raise the odds of ``classes_[1]``."""
+
+    _family = "binomial"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) != 2:
+            found = "one class" if len(classes) == 1 else f"{len(classes)} classes"
+            raise ValueError(f"Only binary classification is supported. y holds {found}.")
+        self.classes_ = classes
+        return X, codes.astype(np.float64)
+
+    def _store(self, coef: Any, intercept: Any) -> None:
+        self.coef_, self.intercept_ = np.array(coef)[None], np.array(intercept)[None]
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log-odds of ``classes_[1]``."""
+        return self._read_rows(X) @ self.coef_[0] + self.intercept_[0]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of ``classes_``, shape (n, 2)."""
+        return expit(np.outer(self.decision_function(X), [-1, 1]))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likelier label for each row."""
+        is_second = self.decision_function(X) > 0
+        return self.classes_[is_second.astype(int)]

@@ -1,0 +1,141 @@
+"""Estimators that keep the whole posterior."""
+
+import warnings
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import log_expit, logsumexp
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, gen_batches
+
+from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
+from bayeslasso_jax.posterior import sample
+from bayeslasso_jax.priors import Prior
+
+_NUMBERS_AT_ONCE = 2**22
+
+
+class _Sampled(LinearModel):
+    def __init__(
+        self,
+        prior: Prior | None = None,
+        *,
+        method: str = "gibbs",
+        fit_intercept: bool = True,
+        num_chains: int = 4,
+        num_warmup: int = 500,
+        num_samples: int = 1000,
+        thin: int = 1,
+        random_state: Any = None,
+        progress: bool | None = False,
+    ) -> None:
+        self.prior = prior
+        self.method = method
+        self.fit_intercept = fit_intercept
+        self.num_chains = num_chains
+        self.num_warmup = num_warmup
+        self.num_samples = num_samples
+        self.thin = thin
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Sample the posterior, with a ``ConvergenceWarning`` if the chains have not mixed."""
+        X, y = self._read_training(X, y)
+        options = self.get_params(deep=False)
+        seed = check_random_state(options.pop("random_state")).randint(2**31 - 1)
+        with jax.enable_x64(True):
+            posterior = sample(
+                jax.random.key(seed),
+                X,
+                y,
+                family=self._family,
+                feature_names=getattr(self, "feature_names_in_", None),
+                # A prior that was built in float32 would mix precisions inside the sampler.
+                **jax.tree.map(_widen, options),
+            )
+            # Unpickled with x64 off, a JAX array would be rounded to float32.
+            self.posterior_ = jax.tree.map(_to_numpy, posterior)
+        self.summary_ = self.posterior_.summary()
+        self._store(self.posterior_.coef.mean((0, 1)), self.posterior_.intercept.mean())
+        if not self.summary_.mixed:
+            warnings.warn(self.summary_.verdict, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict_interval(self, X: Any, prob: float = 0.95) -> np.ndarray:
+        """Central intervals, shape (n, 2), of a new outcome or of the chance of the second class."""
+        X = self._read_rows(X)
+        prediction = self.posterior_.predict(X, prob)
+        return np.column_stack([prediction.lower, prediction.upper])
+
+
+def _widen(leaf: Any) -> Any:
+    is_float = isinstance(leaf, jax.Array | np.ndarray | np.generic) and leaf.dtype.kind == "f"
+    return jnp.asarray(np.asarray(leaf, np.float64)) if is_float else leaf
+
+
+def _to_numpy(leaf: Any) -> Any:
+    is_array = isinstance(leaf, jax.Array) and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return np.array(leaf) if is_array else leaf
+
+
+class BayesianLasso(Regressor, _Sampled):
+    """Linear regression under a shrinkage prior, by Markov chain Monte Carlo.
+
+    Args:
+        prior: one of ``priors``. The default is a Laplace prior that is free of units.
+        random_state: an integer for repeatable draws, a ``RandomState``, or None.
+        sigma2, method, fit_intercept, num_chains, num_warmup, num_samples, thin, progress: as for
+            ``sample``.
+
+    Attributes:
+        coef_, intercept_: the posterior means.
+        posterior_: the ``Posterior``, in NumPy arrays and with a frame's column names.
+        summary_: its table of means, 95% intervals and diagnostics.
+    """
+
+    def __init__(
+        self,
+        prior: Prior | None = None,
+        *,
+        sigma2: Any = None,
+        method: str = "gibbs",
+        fit_intercept: bool = True,
+        num_chains: int = 4,
+        num_warmup: int = 500,
+        num_samples: int = 1000,
+        thin: int = 1,
+        random_state: Any = None,
+        progress: bool | None = False,
+    ) -> None:
+        super().__init__(
+            prior,
+            method=method,
+            fit_intercept=fit_intercept,
+            num_chains=num_chains,
+            num_warmup=num_warmup,
+            num_samples=num_samples,
+            thin=thin,
+            random_state=random_state,
+            progress=progress,
+        )
+        self.sigma2 = sigma2
+
+
+class BayesianLassoClassifier(Classifier, _Sampled):
+    """Logistic regression on any two labels. The arguments are ``BayesianLasso``'s, less sigma2."""
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log-odds of the posterior mean probability of ``classes_[1]``.
+
+        Uncertainty about the coefficients draws this towards zero from ``X @ coef_ + intercept_``.
+        """
+        X = self._read_rows(X)
+        intercept = np.ravel(self.posterior_.intercept)
+        coef, log_odds = self.posterior_.coef.reshape(len(intercept), -1), np.empty(len(X))
+        for rows in gen_batches(len(X), max(_NUMBERS_AT_ONCE // len(coef), 1)):
+            eta = X[rows] @ coef.T + intercept
+            log_odds[rows] = logsumexp(log_expit(eta), 1) - logsumexp(log_expit(-eta), 1)
+        return log_odds

@@ -1,0 +1,135 @@
+"""The lasso with its penalty chosen by any of scikit-learn's splitters."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from bayeslasso_jax import checks, mode
+from bayeslasso_jax.estimators.base import Regressor
+from bayeslasso_jax.estimators.penalised import (
+    Penalised,
+    read_alpha,
+    read_l1_ratio,
+    read_sample_weight,
+)
+from bayeslasso_jax.mode.path import default_lams
+from bayeslasso_jax.mode.problem import read_inputs
+
+_SMALLEST_ALPHA = np.finfo(np.float64).resolution
+
+
+class LassoCV(Regressor, Penalised):
+    """scikit-learn's ``LassoCV`` and ``ElasticNetCV``, with the one-standard-error rule.
+
+    Args:
+        l1_ratio: one share of the penalty that is L1, or several to choose from.
+        eps: the smallest alpha of the default grid, as a share of the largest.
+        alphas: the length of the default grid, or the values to try.
+        cv: a number of consecutive folds (5), a splitter, or an iterable of (train, test) indices.
+        rule: "min" for the least mean squared error, or "1se" for the largest alpha within one
+            standard error of it.
+        fit_intercept, positive, penalty_weights, standardize: as for ``Lasso``.
+
+    Attributes:
+        alpha_, l1_ratio_: the choice, at which ``coef_`` and ``intercept_`` are fitted to all rows.
+        alpha_min_, alpha_1se_: what each rule chooses.
+        alphas_, mse_path_: the grid, and the error with axes [alpha, fold]. With several values of
+            ``l1_ratio`` the errors and a default grid have a leading axis for them.
+    """
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: Any = 1.0,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        cv: Any = None,
+        rule: str = "min",
+        fit_intercept: bool = True,
+        positive: bool = False,
+        penalty_weights: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        self.l1_ratio = l1_ratio
+        self.eps = eps
+        self.alphas = alphas
+        self.cv = cv
+        self.rule = rule
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.penalty_weights = penalty_weights
+        self.standardize = standardize
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose the penalty, then fit to all the rows. ``groups`` is passed to the splitter."""
+        if self.rule not in ("min", "1se"):
+            raise ValueError(f'rule must be "min" or "1se", but it is {self.rule!r}')
+        X, y = self._read_training(X, y)
+        splits = list(check_cv(self.cv).split(X, y, groups))
+        if len(splits) < 1 + (self.rule == "1se"):
+            raise ValueError(f"cv gives {len(splits)} split(s), too few for rule={self.rule!r}")
+        with jax.enable_x64(True):
+            weights = read_sample_weight(sample_weight, len(y))
+            ratios = read_l1_ratio(self.l1_ratio).ravel()
+            grids = self._grids(X, y, weights, ratios)
+            errors = np.array(
+                [
+                    [self._errors(X, y, weights, split, grid, ratio) for split in splits]
+                    for grid, ratio in zip(grids, ratios, strict=True)
+                ]
+            ).swapaxes(1, 2)
+            self._choose(grids, ratios, errors)
+            self._solve(X, y, weights, self.alpha_, self.l1_ratio_)
+        return self
+
+    def _grids(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, ratios: np.ndarray
+    ) -> np.ndarray:
+        """One descending row of alphas for each ratio."""
+        if not isinstance(self.alphas, Integral):
+            alphas = read_alpha("alphas", self.alphas)
+            if alphas.ndim != 1 or not alphas.size:
+                raise ValueError("alphas must be a count or a non-empty vector")
+            return np.tile(np.sort(alphas)[::-1], (len(ratios), 1))
+        checks.require_count("alphas", self.alphas, 1)
+        checks.require("eps", self.eps, lambda e: (e > 0) & (e <= 1), "in (0, 1]")
+        if not ratios.all():
+            raise ValueError("With l1_ratio=0 no alpha zeroes the coefficients; give the alphas")
+        lams = default_lams(read_inputs(X, y, **self._options(weights)), int(self.alphas), self.eps)
+        grids = np.asarray(lams) / (weights.sum() * ratios[:, None])
+        return np.where(grids[:, :1] > _SMALLEST_ALPHA, grids, _SMALLEST_ALPHA)
+
+    def _errors(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        split: tuple[Any, Any],
+        alphas: np.ndarray,
+        l1_ratio: float,
+    ) -> np.ndarray:
+        """A split is two sets of weights, so that all splits share one compiled shape."""
+        n = len(y)
+        train, test = (weights * np.bincount(np.arange(n)[rows], minlength=n) for rows in split)
+        if not (train.any() and test.any()):
+            raise ValueError("cv gives a split whose training or test rows have no weight")
+        penalties = train.sum() * alphas
+        l2 = 0.0 if l1_ratio == 1 else penalties * (1 - l1_ratio)
+        path = mode.lasso_path(X, y, penalties * l1_ratio, l2=l2, **self._options(train))
+        held = test > 0
+        predicted = X[held] @ np.asarray(path.coef).T + np.asarray(path.intercept)
+        return np.average((predicted - y[held, None]) ** 2, 0, test[held])
+
+    def _choose(self, grids: np.ndarray, ratios: np.ndarray, errors: np.ndarray) -> None:
+        mean, folds = errors.mean(2), errors.shape[2]
+        row, best = np.unravel_index(np.argmin(mean), mean.shape)
+        se = errors[row, best].std() / np.sqrt(max(folds - 1, 1))
+        self.alpha_min_ = float(grids[row, best])
+        self.alpha_1se_ = float(grids[row, np.argmax(mean[row] <= mean[row, best] + se)])
+        self.alpha_ = self.alpha_min_ if self.rule == "min" else self.alpha_1se_
+        self.l1_ratio_ = float(ratios[row])
+        self.alphas_ = grids if len(grids) > 1 and isinstance(self.alphas, Integral) else grids[0]
+        self.mse_path_ = errors if len(errors) > 1 else errors[0]

@@ -1,0 +1,137 @@
+"""The lasso and the elastic net at one penalty, in scikit-learn's convention."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from bayeslasso_jax import checks, mode
+from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
+
+
+class Penalised(LinearModel):
+    """The translation from scikit-learn's mean loss to the solver's summed one."""
+
+    fit_intercept: bool
+    positive: bool
+    penalty_weights: Any
+    standardize: bool
+
+    def _options(self, weights: np.ndarray) -> dict[str, Any]:
+        return {
+            "family": self._family,
+            "fit_intercept": self.fit_intercept,
+            "positive": self.positive,
+            "penalty_weights": self.penalty_weights,
+            "standardize": self.standardize,
+            "sample_weight": weights,
+        }
+
+    def _solve(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, alpha: float, l1_ratio: float
+    ) -> None:
+        total = weights.sum()
+        lam, l2 = total * alpha * l1_ratio, total * alpha * (1 - l1_ratio)
+        solution = jax.device_get(mode.lasso(X, y, lam, l2=l2, **self._options(weights)))
+        self._store(solution.coef, solution.intercept)
+        self.dual_gap_ = float(solution.gap / total)
+
+
+def read_sample_weight(sample_weight: Any, n: int) -> np.ndarray:
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    weights = checks.as_float(
+        "sample_weight", weights if weights.ndim else np.full(n, weights), (n,)
+    )
+    checks.require_finite("sample_weight", weights)
+    checks.require_non_negative("sample_weight", weights)
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row")
+    return weights
+
+
+def read_alpha(name: str, alpha: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    alpha = np.asarray(checks.as_float(name, alpha, shape))
+    checks.require(name, alpha, lambda a: (a >= 0) & (a < np.inf), "finite, and zero or positive")
+    return alpha
+
+
+def read_l1_ratio(l1_ratio: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    l1_ratio = np.asarray(checks.as_float("l1_ratio", l1_ratio, shape))
+    checks.require("l1_ratio", l1_ratio, lambda r: (r >= 0) & (r <= 1), "between 0 and 1")
+    return l1_ratio
+
+
+class _FixedPenalty(Penalised):
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 1.0,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        penalty_weights: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.penalty_weights = penalty_weights
+        self.standardize = standardize
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve to rounding error. Only the ratios between the sample weights matter."""
+        X, y = self._read_training(X, y)
+        with jax.enable_x64(True):
+            alpha, ratio = read_alpha("alpha", self.alpha, ()), read_l1_ratio(self.l1_ratio, ())
+            self._solve(X, y, read_sample_weight(sample_weight, len(y)), float(alpha), float(ratio))
+        return self
+
+
+class Lasso(Regressor, _FixedPenalty):
+    """Minimise ‖y − c − Xβ‖²/2n + alpha (ρ Σ wⱼ|βⱼ| + ½(1 − ρ)‖β‖²), with ρ = ``l1_ratio``.
+
+    This is scikit-learn's ``Lasso``, or its ``ElasticNet`` when ρ < 1.
+
+    Args:
+        alpha: the penalty, zero or more.
+        l1_ratio: the share of the penalty that is L1.
+        fit_intercept: whether to fit the unpenalised c.
+        positive: keep every coefficient at or above zero.
+        penalty_weights: w. 0 frees a column from the L1 penalty; infinity leaves it out.
+        standardize: penalise columns scaled to unit variance. ``coef_`` stays in the units of X.
+
+    Attributes:
+        coef_, intercept_: the solution.
+        dual_gap_: a bound on the objective's distance from its minimum.
+
+    Example:
+        >>> Lasso(alpha=1.0).fit([[1.0], [-1.0]], [3.0, -3.0]).coef_.round(6).tolist()
+        [2.0]
+    """
+
+
+class LassoClassifier(Classifier, _FixedPenalty):
+    """``Lasso`` with the mean logistic loss. ``alpha`` is 1/(nC) for ``LogisticRegression``'s C.
+
+    The default is smaller than ``Lasso``'s, as 0.5 already zeroes every standardised column.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.01,
+        *,
+        l1_ratio: float = 1.0,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        penalty_weights: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=l1_ratio,
+            fit_intercept=fit_intercept,
+            positive=positive,
+            penalty_weights=penalty_weights,
+            standardize=standardize,
+        )

@@ -1,0 +1,192 @@
+"""The cross-validated lasso and the posterior of one data set, computed side by side."""
+
+import dataclasses
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+
+from bayeslasso_jax import priors
+from bayeslasso_jax.mode.cross_validation import CrossValidation, cross_validate
+from bayeslasso_jax.posterior import Posterior, sample
+from bayeslasso_jax.posterior.selection import Selection
+from bayeslasso_jax.posterior.summary import MAX_R_HAT, MIN_ESS_PER_CHAIN, Summary
+from bayeslasso_jax.status import NumericalError
+
+PRIORS: dict[str, type[priors.Prior]] = {
+    "laplace": priors.Laplace,
+    "horseshoe": priors.Horseshoe,
+    "elastic-net": priors.ElasticNet,
+    "gaussian": priors.Gaussian,
+}
+DEFAULT_DRAWS = 1000
+_DOUBLINGS = 2
+_FOLDS = 10
+_LEAST_ROWS = 3
+_SELECTION_ROWS = 5000
+_SELECTION_SIZE = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    prior: str = "laplace"
+    sampler: str = "gibbs"
+    seed: int = 0
+    chains: int = 4
+    warmup: int = 500
+    draws: int | None = None
+    """Per chain. None starts at ``DEFAULT_DRAWS``, and goes on if the chains have not mixed."""
+    prob: float = 0.95
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Analysis:
+    """Rows of ``summary`` are told apart by position: the variables, then the parameters."""
+
+    X: np.ndarray
+    y: np.ndarray
+    family: str
+    settings: Settings
+    posterior: Posterior
+    summary: Summary
+    cv: CrossValidation | None
+    """None if the rows cannot be cross-validated; a note then says why."""
+    selection: Selection | None
+    notes: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.posterior.feature_names
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(self.posterior.scalars())
+
+    @property
+    def lasso(self) -> np.ndarray:
+        """The lasso's estimate for each row of ``summary``, or NaN where it has none."""
+        p, estimates = len(self.names), np.full(len(self.summary.mean), np.nan)
+        if self.cv is not None:
+            fit = self.cv.path.at(self.cv.index_min)
+            estimates[:p], estimates[p + self.parameters.index("intercept")] = fit[:2]
+        return estimates
+
+    @property
+    def selected(self) -> np.ndarray:
+        chosen = [] if self.selection is None else self.selection.indices
+        return np.isin(np.arange(len(self.names)), chosen)
+
+    @property
+    def direction(self) -> np.ndarray:
+        """For each variable, 1 or −1 if its interval lies on one side of zero, and otherwise 0."""
+        return (1 * (self.summary.lower > 0) - (self.summary.upper < 0))[: len(self.names)]
+
+    def ranking(self) -> np.ndarray:
+        """Selected variables, then those of clear direction; each by effect per standard deviation.
+
+        The effect is the larger of the two estimates, because with many variables the posterior
+        mean spreads thinly what the lasso gives to a few.
+        """
+        size = np.fmax(np.abs(self.summary.mean), np.abs(self.lasso))[: len(self.names)]
+        return np.lexsort((-size * self.X.std(0), self.direction == 0, ~self.selected))
+
+
+def analyse(
+    X: np.ndarray,
+    y: np.ndarray,
+    names: Sequence[str],
+    settings: Settings,
+    *,
+    family: str = "gaussian",
+    shrunk: np.ndarray | None = None,
+    select: bool = True,
+) -> Analysis:
+    """Fit in float64, with a progress bar on a terminal. ``shrunk`` marks the penalised columns."""
+    if len(y) < _LEAST_ROWS:
+        raise ValueError(f"A fit needs at least {_LEAST_ROWS} rows, but there are {len(y)}.")
+    weights = None if shrunk is None or shrunk.all() else shrunk.astype(np.float64)
+    notes: list[str] = []
+    # Compilation releases the GIL, so the lasso's overlaps the sampler's.
+    pool = ThreadPoolExecutor(1)
+    pending = pool.submit(_cross_validate, X, y, family, weights, settings.seed)
+    pool.shutdown(wait=False)
+    with jax.enable_x64(True):
+        posterior = sample(
+            jax.random.key(settings.seed),
+            X,
+            y,
+            PRIORS[settings.prior](weights=weights),
+            method=settings.sampler,
+            family=family,
+            num_chains=settings.chains,
+            num_warmup=settings.warmup,
+            num_samples=settings.draws or DEFAULT_DRAWS,
+            progress=None,
+            feature_names=names,
+        )
+        posterior, summary = _run_until_mixed(posterior, settings, notes)
+        selection = _select(posterior, settings.seed, notes) if select else None
+    cv = None
+    try:
+        cv = pending.result()
+    except (ValueError, NumericalError) as error:
+        notes.append(f"There is no lasso estimate, because cross-validation failed. {error}")
+    return Analysis(X, y, family, settings, posterior, summary, cv, selection, tuple(notes))
+
+
+def _cross_validate(
+    X: np.ndarray, y: np.ndarray, family: str, weights: np.ndarray | None, seed: int
+) -> CrossValidation:
+    if family == "binomial" and min(y.sum(), len(y) - y.sum()) < 2:
+        raise ValueError("One of the target's two values occurs in only one row.")
+    options = {"family": family, "penalty_weights": weights, "standardize": True}
+    with jax.enable_x64(True):
+        return jax.device_get(cross_validate(X, y, folds=min(_FOLDS, len(y)), seed=seed, **options))
+
+
+def _run_until_mixed(
+    posterior: Posterior, settings: Settings, notes: list[str]
+) -> tuple[Posterior, Summary]:
+    summary = _summarise(posterior, settings.prob)
+    for _ in range(_DOUBLINGS if settings.draws is None else 0):
+        ess = np.fmin(summary.ess_bulk, summary.ess_tail)
+        # Not ``mixed``, which also counts divergences: more draws would not cure those.
+        if not np.any((summary.r_hat > MAX_R_HAT) | (ess < MIN_ESS_PER_CHAIN * settings.chains)):
+            break
+        try:
+            posterior = posterior.resume(posterior.coef.shape[1], progress=None)
+        except ValueError as error:
+            notes.append(f"The chains could not be run for longer. {error}")
+            break
+        summary = _summarise(posterior, settings.prob)
+    if settings.draws is None and (length := posterior.coef.shape[1]) > DEFAULT_DRAWS:
+        notes.append(f"The chains were slow to mix, so each was run on to {length:,} draws.")
+    return posterior, summary
+
+
+def _summarise(posterior: Posterior, prob: float) -> Summary:
+    """The verdict may name a quantity, and a column called sigma must not pass for the noise."""
+    names = tuple(f"variable {name!r}" for name in posterior.feature_names)
+    return dataclasses.replace(posterior, names=names).summary(prob)
+
+
+def _select(posterior: Posterior, seed: int, notes: list[str]) -> Selection | None:
+    """Leaving a row out only reweights the draws, so any sample of the rows can judge a subset."""
+    data = posterior.data
+    if len(data.y) > _SELECTION_ROWS:
+        rows = np.random.default_rng(seed).choice(len(data.y), _SELECTION_ROWS, replace=False)
+        # A rare class or unshrunk level must not vanish from the sample.
+        needed = np.column_stack([data.y, data.X[:, list(posterior.prior.unshrunk)]])
+        rows = np.union1d(rows, [needed.argmin(0), needed.argmax(0)])
+        notes.append(
+            f"The selection of variables was judged on a sample of about {_SELECTION_ROWS:,} rows. "
+            f"The estimates use all {len(data.y):,}."
+        )
+        sampled = data._replace(X=data.X[rows], y=data.y[rows])
+        posterior = dataclasses.replace(posterior, data=sampled)
+    try:
+        return posterior.select(_SELECTION_SIZE)
+    except (ValueError, NumericalError) as error:
+        notes.append(f"No selection of variables was made. {error}")
+        return None

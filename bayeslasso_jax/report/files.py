@@ -1,0 +1,119 @@
+"""An analysis of a file as CSV, JSON and NetCDF. docs/command-line.md gives the formats."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeslasso_jax.posterior.prediction import Prediction
+from bayeslasso_jax.report import version
+from bayeslasso_jax.report.analysis import Analysis
+from bayeslasso_jax.tables import Design
+
+FORMAT_VERSION = 1
+_STATISTICS = ("mean", "sd", "lower", "upper", "r_hat", "ess_bulk", "ess_tail")
+_MAX_LOG_LIKELIHOODS = 5_000_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Forecast:
+    """The predictions for a second file."""
+
+    source: str
+    design: Design
+    prediction: Prediction
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Findings:
+    """All that one run on a file has to tell."""
+
+    source: str
+    design: Design
+    analysis: Analysis
+    forecast: Forecast | None
+
+    @property
+    def notes(self) -> list[str]:
+        second = self.forecast.design.notes if self.forecast else ()
+        return [*self.design.notes, *second, *self.analysis.notes]
+
+
+def summary_frame(analysis: Analysis) -> pd.DataFrame:
+    """``kind`` tells a column that is named sigma from the parameter."""
+    p, extra = len(analysis.names), len(analysis.parameters)
+    selected = analysis.selected.tolist() if analysis.selection else [None] * p
+    return pd.DataFrame(
+        {
+            "kind": ["variable"] * p + ["parameter"] * extra,
+            "name": [*analysis.names, *analysis.parameters],
+            "lasso": analysis.lasso,
+            **{column: analysis.summary[column] for column in _STATISTICS},
+            "selected": selected + [None] * extra,
+        }
+    )
+
+
+def predictions_frame(forecast: Forecast) -> pd.DataFrame:
+    design = forecast.design
+    return pd.DataFrame({"line": design.lines, **forecast.prediction._asdict(), "actual": design.y})
+
+
+def to_json(findings: Findings) -> str:
+    analysis, encoding, forecast = findings.analysis, findings.design.encoding, findings.forecast
+    p, cv, selection = len(analysis.names), analysis.cv, analysis.selection
+    rows = _records(summary_frame(analysis).drop(columns="kind"))
+    document = {
+        "format_version": FORMAT_VERSION,
+        "source": findings.source,
+        "target": encoding.target.name,
+        "family": analysis.family,
+        "labels": list(encoding.labels) or None,
+        "rows": len(analysis.y),
+        "settings": dataclasses.asdict(analysis.settings)
+        | {"draws": analysis.posterior.coef.shape[1]},
+        "mixed": analysis.summary.mixed,
+        "verdict": analysis.summary.verdict,
+        "variables": rows[:p],
+        "parameters": {
+            row["name"]: {key: row[key] for key in ("lasso", *_STATISTICS)} for row in rows[p:]
+        },
+        "lasso": cv
+        and {
+            "lam": float(cv.lam_min),
+            "alpha": float(cv.lam_min) / len(analysis.y),
+            "cv_loss": float(cv.loss[cv.index_min]),
+        },
+        "selection": selection
+        and {key: getattr(selection, key) for key in ("names", "matches", "reliable")},
+        "predictions": forecast and _records(predictions_frame(forecast)),
+        "notes": findings.notes,
+    }
+    return json.dumps(document, indent=2, allow_nan=False)
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """JSON has no NaN or infinity, so they become null."""
+    return [
+        {k: None if isinstance(v, float) and not np.isfinite(v) else v for k, v in row.items()}
+        for row in frame.to_dict("records")
+    ]
+
+
+def write_draws(findings: Findings, path: Path) -> None:
+    """The draws in ArviZ's layout, with the log-likelihood unless it would swamp the file."""
+    analysis = findings.analysis
+    entries = analysis.posterior.sigma.size * len(analysis.y)
+    tree = analysis.posterior.to_arviz(log_likelihood=entries <= _MAX_LOG_LIKELIHOODS)
+    tree.attrs = {
+        "format_version": FORMAT_VERSION,
+        "inference_library": "bayeslasso_jax",
+        "inference_library_version": version(),
+        "target": findings.design.encoding.target.name,
+        "family": analysis.family,
+        **{key: getattr(analysis.settings, key) for key in ("prior", "sampler", "seed")},
+    }
+    tree.to_netcdf(path, engine="h5netcdf")
