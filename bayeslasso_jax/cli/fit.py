@@ -26,6 +26,9 @@ _LAYOUT = ("sheet", "header_line", "skip_footer")
 _ROLES = ("drop", "keep", "categorical", "unshrunk", "drop_missing", "na_values")
 _OUTPUTS = ("summary.csv", "draws.nc", "report.html")
 _PREDICTIONS = "predictions.csv"
+_LEVELS = """\
+Only the differences between a category's levels are measured, and they are more certain
+than each level's interval suggests. The report that --out writes compares the levels."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -162,6 +165,8 @@ def _text(findings: Findings) -> str:
         f"Model of {outcome}: {n:,} rows, {p:,} variable{'s' * (p > 1)}",
         summary_text(analysis),
     ]
+    if any(column.levels and column.reference is None for column in encoding.columns):
+        parts.append(_LEVELS)
     if forecast:
         table = predictions_text(forecast.design.lines, forecast.prediction, analysis.settings.prob)
         parts.append(f"Predictions for {forecast.source}\n{table}")

@@ -65,7 +65,7 @@ class _Sampled(LinearModel):
         return self
 
     def predict_interval(self, X: Any, prob: float = 0.95) -> np.ndarray:
-        """Central intervals, shape (n, 2), of a new outcome or of the chance of the second class."""
+        """Central intervals, shape (n, 2), of a new outcome or of the second label's chance."""
         X = self._read_rows(X)
         prediction = self.posterior_.predict(X, prob)
         return np.column_stack([prediction.lower, prediction.upper])

@@ -12,6 +12,7 @@ from bayeslasso_jax.posterior import Posterior
 from bayeslasso_jax.posterior.draws import interval_ends
 
 _COEFFICIENTS_TRACED = 3
+_TITLES = {"sigma": "noise sd (sigma)", "scale": "prior scale"}
 
 
 def intervals(
@@ -92,7 +93,7 @@ def _series(posterior: Posterior, name: str | int) -> tuple[str, np.ndarray]:
     scalars, features = posterior.scalars(), posterior.feature_names
     if isinstance(name, str):
         if name in scalars:
-            return name, np.asarray(scalars[name])
+            return _TITLES.get(name, name), np.asarray(scalars[name])
         if name not in features:
             raise ValueError(f"{name!r} is not a column's name, nor one of {list(scalars)}")
         name = features.index(name)

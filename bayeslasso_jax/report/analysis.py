@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -74,7 +75,7 @@ class Analysis:
 
     @property
     def selected(self) -> np.ndarray:
-        chosen = [] if self.selection is None else self.selection.indices
+        chosen = () if self.selection is None else self.selection.indices
         return np.isin(np.arange(len(self.names)), chosen)
 
     @property
@@ -140,7 +141,7 @@ def _cross_validate(
 ) -> CrossValidation:
     if family == "binomial" and min(y.sum(), len(y) - y.sum()) < 2:
         raise ValueError("One of the target's two values occurs in only one row.")
-    options = {"family": family, "penalty_weights": weights, "standardize": True}
+    options: dict[str, Any] = {"family": family, "penalty_weights": weights, "standardize": True}
     with jax.enable_x64(True):
         return jax.device_get(cross_validate(X, y, folds=min(_FOLDS, len(y)), seed=seed, **options))
 

@@ -37,7 +37,7 @@ def summary_text(analysis: Analysis) -> str:
         mixing = ["-", "-"] if np.isnan(ess) else [f"{summary.r_hat[j]:.3f}", f"{ess:.0f}"]
         return [label, *(number(column[j]) for column in columns), *mixing]
 
-    shown = np.arange(p) if p <= _ROWS_SHOWN else analysis.ranking()[:_ROWS_SHOWN]
+    shown = range(p) if p <= _ROWS_SHOWN else analysis.ranking()[:_ROWS_SHOWN].tolist()
     marks = np.where(selected, "* ", "  " * bool(selected.any()))
     heads = ["lasso", "mean", "sd", *_ends(summary.prob), "R-hat", "ESS"]
     rows = [["Variable", *heads], *(row(f"{marks[j]}{analysis.names[j]}", j) for j in shown)]
@@ -71,7 +71,9 @@ def selection_text(analysis: Analysis) -> str:
     elif size == p:
         text = "Every variable is selected: no smaller set predicts as well."
     elif selection.matches:
-        text = f"A selection of {size:,} of the {p:,} variables predicts about as well as them all."
+        text = (
+            f"Selecting {size:,} of the {p:,} variables predicts about as well as using them all."
+        )
     else:
         text = f"No small set predicts as well as all {p:,} variables; {size:,} come closest."
     doubt = " Some rows sway the fit strongly, so the size of the selection is uncertain."
