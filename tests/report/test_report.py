@@ -26,7 +26,7 @@ def findings(tmp_path_factory):
 def test_levels_are_compared_with_the_average_row(findings):
     html = page.to_html(findings)
     for level, truth in {"a": -1, "b": 5, "c": -7}.items():
-        ends = re.search(rf"<tr><td>{level}</td>.*?<td>(\S+) to (\S+)</td>", html, re.S).groups()
+        ends = re.search(rf"<tr><td>{level}</td>.*?>([^<]+) to ([^<]+)<", html, re.S).groups()
         assert [float(end.replace("−", "-")) for end in ends] == pytest.approx([truth] * 2, abs=0.4)
 
 
