@@ -16,3 +16,31 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("float64") and not jax.config.jax_enable_x64:
         pytest.skip("needs float64")
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA compiles something."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    jax.jit(lambda x: x + 1)(0)
+    assert events, "the listener must see a compilation"
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(params=["cpu", "lockstep"])
+def either_device(request, monkeypatch):
+    """Run as on a CPU, and along the branches that an accelerator takes."""
+    if request.param == "cpu":
+        yield
+        return
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    # JAX keys its caches on this setting, so no trace made for the CPU is reused.
+    with jax.default_device(jax.devices()[0]):
+        yield

@@ -114,6 +114,7 @@ def read_inputs(
     )
     checks.require_non_negative("l2", inputs.l2)
     checks.require_finite("l2", inputs.l2)
+    checks.require("l2", inputs.l2, lambda v: (v > 0) | ~v.any(), "all zero or all positive")
     checks.require_finite("sample_weight", inputs.sample_weight)
     checks.require_positive("tol", inputs.tol)
     if not is_traced(inputs.sample_weight):

@@ -36,7 +36,8 @@ def proximal_gradient(problem: Problem, gram: Array, lam: Array, l2: Array, coef
 
     start = (coef, coef, jnp.zeros((), coef.dtype), coef)
     carry = (start, jnp.array(jnp.inf, coef.dtype), 0, problem.valid)
-    return lax.while_loop(lambda carry: carry[-1], run, carry)[0][0]
+    coef = lax.while_loop(lambda carry: carry[-1], run, carry)[0][0]
+    return jnp.where(jnp.abs(coef) > 4 * problem.rounding(coef, jnp.zeros(())), coef, 0)
 
 
 def _largest_eigenvalue(gram: Array) -> Array:

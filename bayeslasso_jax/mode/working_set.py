@@ -107,7 +107,8 @@ def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
     status = jnp.where(valid, Status.NOT_CONVERGED.value, Status.INVALID_INPUT.value)
     status = jnp.full(len(lams), status, jnp.int32)
     allowed = problem.usable & jnp.isfinite(init) & ((init > 0) | ~problem.positive)
-    coef = jnp.where(allowed, init, 0)
+    # No lasso solution needs more than n columns, and a start with more would overflow the ladder.
+    coef = jnp.where(allowed & (jnp.count_nonzero(init) <= len(problem.y)), init, 0)
     return _Progress(
         rows=Rows(jnp.zeros((len(lams), len(coef)), coef.dtype), zeros, zeros, status),
         done=jnp.where(valid, 0, len(lams)).astype(jnp.int32),

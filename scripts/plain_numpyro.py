@@ -1,0 +1,50 @@
+"""The Bayesian lasso as one would write it by hand in NumPyro: the rival of the benchmarks.
+
+Run on its own, it samples the model of ``bayeslasso demo`` and prints a summary.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from numpyro.infer import MCMC, NUTS
+
+
+def model(X: Any, y: Any, family: str, default_prior: bool) -> None:
+    """Non-centred. The priors are 1/scale² ~ Gamma(1, 0.1), or the package's default."""
+    p, sigma = X.shape[1], 1.0
+    if family == "gaussian":
+        shape, rate = (1e-3, 1e-6 * jnp.var(y)) if default_prior else (0.01, 0.01)
+        sigma = jnp.sqrt(numpyro.sample("sigma2", dist.InverseGamma(shape, rate)))
+    if default_prior:
+        share = numpyro.sample("share", dist.Uniform())
+        noise = 1 if family == "gaussian" else jnp.pi**2 / 3
+        scale = jnp.sqrt(noise * share / (1 - share) / (2 * p))
+    else:
+        scale = numpyro.sample("precision", dist.Gamma(1.0, 0.1)) ** -0.5
+    numpyro.deterministic("scale", scale)
+    numpyro.deterministic("sigma", sigma)
+    unit = numpyro.sample("unit", dist.Laplace().expand([p]))
+    eta = X @ numpyro.deterministic("coef", scale * sigma * unit)
+    eta += numpyro.sample("intercept", dist.ImproperUniform(dist.constraints.real, (), ()))
+    law = dist.Normal(eta, sigma) if family == "gaussian" else dist.Bernoulli(logits=eta)
+    numpyro.sample("y", law, obs=y)
+
+
+def run(key: jax.Array, X: Any, y: Any, family: str) -> dict[str, jax.Array]:
+    mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=1000, progress_bar=False)
+    mcmc.run(key, X, y, family, family == "binomial")
+    return mcmc.get_samples()
+
+
+if __name__ == "__main__":
+    from sklearn.datasets import load_diabetes
+
+    numpyro.set_host_device_count(4)
+    numpyro.enable_x64()
+    X, y = load_diabetes(return_X_y=True)
+    mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=1000, num_chains=4, progress_bar=False)
+    mcmc.run(jax.random.key(0), X / X.std(0), (y - y.mean()) / y.std(), "gaussian", True)
+    mcmc.print_summary()
