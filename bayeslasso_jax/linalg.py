@@ -29,5 +29,11 @@ def cholesky_solve(factor: Array, rhs: Array) -> Array:
 
 
 def gram(columns: Array) -> Array:
-    """AᵀA."""
-    return columns.T @ columns
+    """AᵀA. XLA has no symmetric product, so a large one is put together from three blocks."""
+    n, p = columns.shape
+    if min(n, p) < 200:
+        return columns.T @ columns
+    # The barrier makes the rows contiguous first, which the CPU's kernel runs much faster on.
+    top, bottom = lax.optimization_barrier((columns[:, : p // 2].T, columns[:, p // 2 :].T))
+    corner = bottom @ top.T
+    return jnp.block([[top @ top.T, corner.T], [corner, bottom @ bottom.T]])

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from bayeslasso_jax.tracing import is_traced
 
-_USE_FLOAT64 = 'Use float64, with jax.config.update("jax_enable_x64", True) at the start'
+_USE_FLOAT64 = 'Use float64 if you are not, with jax.config.update("jax_enable_x64", True)'
 
 
 class Status(enum.IntEnum):

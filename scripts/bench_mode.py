@@ -67,7 +67,9 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
 
     if "cv" in args.parts:
-        header("ten-fold CV", "ours, s", "compilation, s", "LassoCV, s", "ratio", "losses differ by")
+        header(
+            "ten-fold CV", "ours, s", "compilation, s", "LassoCV, s", "ratio", "losses differ by"
+        )
         for name in args.sets:
             cross_validation(name, *load(args.data, name))
     if "outcomes" in args.parts:

@@ -73,7 +73,10 @@ def prepare(sampler: str, X: np.ndarray, y: np.ndarray, family: str, rscript: st
         return in_jax(lambda key: program(key, X, y))
     options: dict[str, Any] = {"family": family, "method": sampler, "num_chains": 1}
     if family == "gaussian":
-        options |= {"prior": bl.priors.park_casella(1, 0.1), "sigma2": dist.InverseGamma(0.01, 0.01)}
+        options |= {
+            "prior": bl.priors.park_casella(1, 0.1),
+            "sigma2": dist.InverseGamma(0.01, 0.01),
+        }
     options["num_samples"] = 3000 if sampler == "gibbs" else 1000
     bl.sample(key, X, y, **options)
     return in_jax(lambda key: vars(bl.sample(key, X, y, **options)))

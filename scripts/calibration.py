@@ -28,9 +28,13 @@ DRAWS, BINS = 39, 10
 def ranks(key: jax.Array, X: Any, model: dict[str, Any], sampler: str) -> tuple[jax.Array, Any]:
     """Of the scale, two coefficients, the size of all of them, and the log-likelihood."""
     data_key, sampler_key = jax.random.split(key)
-    truth = {k: v["value"] for k, v in trace(seed(bl.model, data_key)).get_trace(X, **model).items()}
+    truth = {
+        k: v["value"] for k, v in trace(seed(bl.model, data_key)).get_trace(X, **model).items()
+    }
     how = {"method": "nuts", "thin": 5} if sampler == "nuts" else {"strategy": sampler, "thin": 50}
-    posterior = bl.sample(sampler_key, X, truth["y"], **model, **how, num_chains=1, num_samples=DRAWS)
+    posterior = bl.sample(
+        sampler_key, X, truth["y"], **model, **how, num_chains=1, num_samples=DRAWS
+    )
 
     def watched(coef: jax.Array, sigma: jax.Array, scale: jax.Array) -> jax.Array:
         gaussian = model["family"] == "gaussian"

@@ -26,7 +26,9 @@ def main() -> None:
             if path.suffix == ".ipynb":
                 notebook = nbformat.read(path, as_version=4)
                 place = {"metadata": {"path": folder}}
-                NotebookClient(notebook, timeout=600, record_timing=False, resources=place).execute()
+                NotebookClient(
+                    notebook, timeout=600, record_timing=False, resources=place
+                ).execute()
                 if args.store:
                     nbformat.write(notebook, path)
             elif examples := EXAMPLE.findall(path.read_text(encoding="utf-8")):

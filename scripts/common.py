@@ -33,7 +33,9 @@ def timed(call: Callable[[], Any], budget: float = 1.0, warm: bool = True) -> Ti
 def parser_with_data(description: str | None, names: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="a folder of NAME.npz files that hold X and y")
-    parser.add_argument("--sets", nargs="+", default=names, help="names, or shapes such as 500x5000")
+    parser.add_argument(
+        "--sets", nargs="+", default=names, help="names, or shapes such as 500x5000"
+    )
     return parser
 
 

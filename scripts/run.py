@@ -1,7 +1,7 @@
 """Set up a private environment in .venv, once, and run the demo or the tests in it.
 
-    python3 scripts/run.py demo
-    python3 scripts/run.py test [pytest's arguments]
+python3 scripts/run.py demo
+python3 scripts/run.py test [pytest's arguments]
 """
 
 import os
@@ -21,7 +21,10 @@ COMMANDS = {
 
 def install(requirement: str) -> None:
     """Install the project, unless this environment already has it as pyproject.toml now stands."""
-    stamp, project = ENVIRONMENT / f"installed{requirement}txt", (ROOT / "pyproject.toml").read_bytes()
+    stamp, project = (
+        ENVIRONMENT / f"installed{requirement}txt",
+        (ROOT / "pyproject.toml").read_bytes(),
+    )
     if stamp.exists() and stamp.read_bytes() == project:
         return
     print(f"Installing into {ENVIRONMENT}", file=sys.stderr)

@@ -34,7 +34,9 @@ def test_devices_and_hosts_give_the_results_of_vmap(expected, tmp_path, processe
     environment |= {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-m", "tests.batch_worker", str(tmp_path), str(port), str(processes)]
     root = Path(__file__).parents[1]
-    workers = [subprocess.Popen([*command, str(k)], env=environment, cwd=root) for k in range(processes)]
+    workers = [
+        subprocess.Popen([*command, str(k)], env=environment, cwd=root) for k in range(processes)
+    ]
     try:
         assert [worker.wait(240) for worker in workers] == [0] * processes
     finally:

@@ -51,12 +51,16 @@ def test_the_reference_is_the_integral_it_claims_to_be():
 def test_evidence_and_moments_match_mpmath():
     posterior = bl.LaplacePosterior(Y, SIGMA, SCALE)
     # Tweedie's formulas give the moments from the derivatives of the evidence.
-    mean = np.array([y + SIGMA**2 * d for y, d in zip(Y, evidence_derivative(1), strict=True)], float)
+    mean = np.array(
+        [y + SIGMA**2 * d for y, d in zip(Y, evidence_derivative(1), strict=True)], float
+    )
     variance = np.array([SIGMA**2 + SIGMA**4 * d for d in evidence_derivative(2)], float)
     evidence = np.array(evidence_derivative(0), float)
     assert_allclose(posterior.log_evidence, evidence, tol(1e-12, 1e-5))
     assert_allclose(posterior.variance, variance, tol(1e-11, 2e-3))
-    assert np.all(abs(posterior.mean - mean) <= tol(1e-11, 2e-3) * np.maximum(abs(mean), variance**0.5))
+    assert np.all(
+        abs(posterior.mean - mean) <= tol(1e-11, 2e-3) * np.maximum(abs(mean), variance**0.5)
+    )
 
 
 @pytest.mark.float64

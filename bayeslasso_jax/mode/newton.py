@@ -20,6 +20,7 @@ class Model(NamedTuple):
     """The Hessian at ``eta`` with the intercept profiled out: a tableau, or its square root."""
 
     eta: Array
+    curvature: Array
     mean: Array
     mass: Array
     hessian: tableau.Tableau | Array
@@ -43,9 +44,9 @@ def build_model(problem: Problem, eta: Array, l2: Array, use_dual: bool) -> Mode
     curvature = problem.weights * problem.family.curvature(eta)
     design, mean, mass = weighted_design(problem.Z, curvature, problem.fit_intercept)
     if use_dual:
-        return Model(eta, mean, mass, design)
+        return Model(eta, curvature, mean, mass, design)
     hessian = linalg.add_diagonal(linalg.gram(design), l2 * problem.ridge)
-    return Model(eta, mean, mass, tableau.unswept(hessian))
+    return Model(eta, curvature, mean, mass, tableau.unswept(hessian))
 
 
 def minimise(problem: Problem, lam: Array, l2: Array, start: Iterate) -> Iterate:
@@ -93,10 +94,10 @@ def minimise(problem: Problem, lam: Array, l2: Array, start: Iterate) -> Iterate
         length, _ = lax.while_loop(lambda search: search[1], backtrack, search)
         eta = eta + length * change
         # The curvature-weighted length of the step is about the gradient that it removed.
-        removed = jnp.sqrt(weights @ (family.curvature(model.eta) * change**2))
+        removed = jnp.sqrt(model.curvature @ change**2)
         left = removed * jnp.minimum(largest(eta - model.eta), 1)
         vanishing = (size > _SAFE) & (removed**2 < eps * problem.null_objective)
-        going = (left > rounding) & ~vanishing & (count < _MAX_STEPS)
+        going = (left > 8 * rounding) & ~vanishing & (count < _MAX_STEPS)
         coef = jnp.where(length == 1, new, coef + length * move)
         return model, coef, intercept + length * lift, eta, (move, lift), count + 1, going
 

@@ -37,6 +37,22 @@ class Tableau(NamedTuple):
         waiting = (self.updates @ vector * self.inverse_pivots) @ self.updates
         return self.base @ vector - waiting - 2 * self.swept * vector
 
+    def pivot(
+        self, j: Array, column: Array, leaving: Array | bool, wanted: Array, extra: Array
+    ) -> tuple["Tableau", Array]:
+        """If ``wanted``, sweep variable j in or out, and with it an ``extra`` column of T."""
+        here = jnp.arange(len(column)) == j
+        update = column - jnp.where(leaving, -1, 1) * here
+        inverse = jnp.where(wanted, 1 / column[j], 0)
+        slot = jnp.arange(len(self.updates)) == self.pending
+        pivoted = self._replace(
+            updates=lax.dynamic_update_index_in_dim(self.updates, update, self.pending, 0),
+            inverse_pivots=jnp.where(slot, inverse, self.inverse_pivots),
+            pending=self.pending + wanted,
+            swept=self.swept ^ (here & wanted),
+        )
+        return pivoted, extra - update * (extra[j] * inverse)
+
     def is_full(self) -> Array:
         return self.pending == len(self.updates)
 
@@ -72,6 +88,8 @@ class _Walk(NamedTuple):
     """T times the gradient left on the support: minus the Newton step there."""
     remaining: Array
     """The share of that step still to be taken."""
+    waiting: Array
+    """Non-zero variables of the start that have yet to be swept in."""
     chosen: Array
     busy: Array
     steps: Array
@@ -128,23 +146,21 @@ def minimise(
         gradient = jnp.where(here & arrives, side * thresholds, gradient)
 
         pivots = leaving | (arrives & ~flat)
-        update = column - jnp.where(leaving, -1, 1) * here
-        inverse_pivot = jnp.where(pivots, 1 / column[j], 0)
-        tableau = tableau._replace(
-            updates=lax.dynamic_update_index_in_dim(tableau.updates, update, tableau.pending, 0),
-            inverse_pivots=jnp.where(
-                jnp.arange(len(tableau.updates)) == tableau.pending,
-                inverse_pivot,
-                tableau.inverse_pivots,
-            ),
-            pending=tableau.pending + pivots,
-            swept=swept ^ (here & pivots),
-        )
-        newton = walk.newton - update * (walk.newton[j] * inverse_pivot)
+        tableau, newton = tableau.pivot(j, column, leaving, pivots, walk.newton)
         remaining = walk.remaining - jnp.where(finishing, length, 0)
         chosen, busy = choose(tableau.swept, coef, gradient)
         busy |= remaining > 0
-        return _Walk(tableau, coef, gradient, newton, remaining, chosen, busy, walk.steps + 1)
+        steps = walk.steps + 1
+        return _Walk(tableau, coef, gradient, newton, remaining, walk.waiting, chosen, busy, steps)
+
+    def admit(walk: _Walk) -> _Walk:
+        """Sweep in a variable of the start. One that is nearly dependent is left to ``step``."""
+        j = lax.argmax(walk.waiting, 0, jnp.int32)
+        column = walk.tableau.column(j)
+        tableau, newton = walk.tableau.pivot(
+            j, column, False, column[j] > limits.eps**0.4, walk.newton
+        )
+        return walk._replace(tableau=tableau, newton=newton, waiting=walk.waiting & (index != j))
 
     def unfinished(walk: _Walk) -> Array:
         return walk.busy & (walk.steps < 100 + 30 * size)
@@ -152,15 +168,18 @@ def minimise(
     def steps_until_full(walk: _Walk) -> _Walk:
         # A loop that runs at most once, because XLA updates a loop's arrays in place.
         walk = walk._replace(tableau=lax.while_loop(Tableau.is_full, Tableau.flush, walk.tableau))
+        walk = lax.while_loop(lambda w: w.waiting.any() & ~w.tableau.is_full(), admit, walk)
         return lax.while_loop(lambda w: unfinished(w) & ~w.tableau.is_full(), step, walk)
 
     # The support starts as if it were optimal, and the Newton step brings in the difference.
-    excess = jnp.where(tableau.swept, gradient - jnp.sign(coef) * thresholds, 0)
+    waiting = ~tableau.swept & (coef != 0)
+    excess = jnp.where(tableau.swept | waiting, gradient - jnp.sign(coef) * thresholds, 0)
     walk = _Walk(
         tableau=tableau,
         coef=coef,
         gradient=gradient - excess,
-        newton=tableau.times(excess),
+        newton=tableau.times(excess * tableau.swept) - excess * waiting,
+        waiting=waiting,
         remaining=jnp.ones((), coef.dtype),
         chosen=lax.argmax(tableau.swept & kinked & (coef == 0), 0, jnp.int32),
         busy=jnp.bool_(True),

@@ -5,6 +5,7 @@ matrix product. It keeps those that are certified. The rest show which columns t
 Array shapes are fixed under ``jit``, so the set grows by a short ladder of sizes.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -15,11 +16,11 @@ from bayeslasso_jax import linalg
 from bayeslasso_jax.mode import newton, tableau
 from bayeslasso_jax.mode.certificate import certify, fit_from_gram, fit_from_rows
 from bayeslasso_jax.mode.problem import Problem
-from bayeslasso_jax.mode.proximal import proximal_gradient
+from bayeslasso_jax.mode.proximal import first_guess
 from bayeslasso_jax.status import Status
 from bayeslasso_jax.tracing import compiled, is_traced, one_at_a_time_on_cpu
 
-_LAMS_PER_ROUND = 12
+_LAMS_PER_ROUND = 20
 _CROWDED = 0.7
 _PATIENCE = 200
 """Rounds allowed for one λ. One that finds no new column to blame counts as ``_STALL`` of them."""
@@ -51,14 +52,14 @@ class Rung(NamedTuple):
 
 def ladder(n: int, p: int, quadratic: bool) -> list[Rung]:
     """Working-set sizes. A lasso needs at most n columns; an elastic net may need them all."""
-    if quadratic and p <= min(512, 4 * n):
+    if quadratic and p <= min(512, max(n, 128)):
         return [Rung(p)]
-    rungs, size = [], 128 if quadratic else 48
-    while p > 1.5 * size:
+    rungs, size, enough = [], 64 if quadratic else 48, 16 * math.ceil(n / _CROWDED / 16)
+    while p > 1.3 * size:
         rungs.append(Rung(size))
-        if _CROWDED * size >= n:
+        if size >= enough:
             return [*rungs, Rung(p, dual=True)]
-        size *= 3
+        size = size * 4 if size * 6 < enough else enough
     return [*rungs, Rung(p)]
 
 
@@ -84,7 +85,7 @@ def _climb(
     if progress is None:
         progress = _begin(problem, lams, l2, init)
         if gram is not None and len(lams) == 1 and n >= p:
-            progress = _try_proximal_gradient(problem, gram, lams, l2, progress)
+            progress = _find_support(problem, gram, lams, l2, progress)
 
     @one_at_a_time_on_cpu
     def run(problem: Problem, gram: Array, lams: Array, l2: Array, start: _Progress) -> _Progress:
@@ -124,21 +125,14 @@ def _rank(pressure: Array) -> Array:
     return jnp.clip(pressure, 0, 1e37).astype(jnp.float32)
 
 
-def _try_proximal_gradient(
+def _find_support(
     problem: Problem, gram: Array, lams: Array, l2: Array, progress: _Progress
 ) -> _Progress:
-    coef = proximal_gradient(problem, gram, lams[0], l2.reshape(()), progress.coef)[None]
-    fit = fit_from_gram(problem, gram, coef)
-    # The Newton finish is skipped only if rounding error is all that is left.
-    strict = problem._replace(tol=jnp.minimum(problem.tol, 16 * jnp.finfo(coef.dtype).eps))
-    gap, holds, _ = certify(strict, lams, l2, coef, progress.rows.intercept, fit)
-    holds &= progress.done == 0
-    status = jnp.where(holds, Status.OK.value, progress.rows.status)
-    return progress._replace(
-        rows=progress.rows._replace(coef=coef, gap=gap, status=status),
-        done=progress.done + holds[0],
-        coef=jnp.where(fit.loss <= problem.null_objective, coef[0], 0),
-    )
+    coef, gap, exact = first_guess(problem, gram, lams[0], l2.reshape(()), progress.coef)
+    exact &= progress.done == 0
+    status = jnp.where(exact, Status.OK.value, progress.rows.status)
+    rows = progress.rows._replace(coef=coef[None], gap=gap[None], status=status)
+    return progress._replace(rows=rows, done=progress.done + exact, coef=coef)
 
 
 def _round(
@@ -227,7 +221,7 @@ def _newton_run(
     """Solve at lams[first:] for any loss: the coefficients, intercepts and lack of an optimum."""
 
     def advance(k: Array, state: tuple) -> tuple:
-        iterate = newton.minimise(problem, lams[k], l2, state[0])
+        iterate = newton.minimise(problem, lams[k], l2, _extrapolate(*state, lams, k, first))
         rows = tuple(old.at[k].set(new) for old, new in zip(state[1], iterate[1:], strict=True))
         return iterate, rows
 
@@ -237,3 +231,16 @@ def _newton_run(
     start = newton.Iterate(model._replace(eta=model.eta + jnp.inf), coef, level, jnp.bool_(False))
     rows = tuple(jnp.zeros((len(lams), *part.shape), part.dtype) for part in start[1:])
     return lax.fori_loop(first, jnp.int32(len(lams)), advance, (start, rows))[1]
+
+
+def _extrapolate(
+    last: newton.Iterate, rows: tuple, lams: Array, k: Array, first: Array
+) -> newton.Iterate:
+    """Carry on along the line through the last two solutions, if the λs are close and even."""
+    ratio = jnp.log(lams[k] / lams[k - 1]) / jnp.log(lams[k - 1] / lams[k - 2])
+    trusted = (k >= first + 2) & (ratio > 0) & (ratio < 2) & (lams[k] > 0.7 * lams[k - 1])
+    coef = last.coef + ratio * (last.coef - rows[0][k - 2])
+    return last._replace(
+        coef=jnp.where(trusted & (coef * last.coef > 0), coef, last.coef),
+        intercept=last.intercept + jnp.where(trusted, ratio * (last.intercept - rows[1][k - 2]), 0),
+    )

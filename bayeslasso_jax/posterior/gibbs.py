@@ -74,6 +74,16 @@ class GibbsSampler:
         p = self.target.Z.shape[1]
         return min(max(round(p / self.n / 4), 1), 4) if self.strategy == "kernel" else 1
 
+    def _collapsed_moves_now(self, step: Array, iteration: Array) -> Array:
+        """The tuned step shows how much wider the scale's posterior is than its law given θ.
+
+        If not by much, the update given θ does most of the work, and every fourth sweep is enough.
+        Under about 32 columns a factorisation is too cheap to be worth saving.
+        """
+        p = self.target.Z.shape[1]
+        narrow = (step**2 * p < 25) & (p >= 32 and self.target.prior.learns_scale)
+        return jnp.where(narrow & (iteration % 4 > 0), 0, self.collapsed_moves)
+
     def start(self, key: Array) -> GibbsState:
         p, q = self.target.Z.shape[1], self.target.basis.shape[1]
         point = starting_point(self.target, self.n, key)
@@ -121,17 +131,19 @@ class GibbsSampler:
             form_type = systems.GramForm if self.strategy == "gram" else systems.KernelForm
             form = form_type(system, spread)
             many = Dice(*(part[_SCALAR_MOVES - 1 :] for part in randoms.dice))
-            now, factor, stretch, acceptance = scales.collapse(
-                target, form, dof, state.scales, state.collapsed_step, many
+            count = self._collapsed_moves_now(state.collapsed_step, iteration)
+            now, factor, stretch, taken = scales.collapse(
+                target, form, dof, state.scales, state.collapsed_step, many, count
             )
             now = scales.draw_collapsed_sigma(
                 target, dof, now, system.floor + factor.misfit, dice[0]
             )
             theta, sound = form.draw(factor, stretch, now.sigma, randoms.theta), factor.sound
             residual = system.y - systems.fitted(system, theta)
-            state = state._replace(
-                collapsed_step=moves.adapt(state.collapsed_step, acceptance, rate)
+            step = moves.adapt(
+                state.collapsed_step, taken / jnp.maximum(count, 1), rate * (count > 0)
             )
+            state = state._replace(collapsed_step=step)
 
         if target.noise.known is None and (self.strategy == "coordinate" or not prior.noise_scaled):
             squares = system.floor + residual @ residual

@@ -33,8 +33,12 @@ def model(
     only), ``coef``, ``intercept`` and ``y``. The deterministic ones are ``sigma``, and
     ``coef_scale``, the prior's scale in the units of y. It returns the linear predictor.
 
-    A flat prior has no draws, so without y the intercept and the unshrunk coefficients are drawn
-    at about the size of the noise, and the default σ² from InverseGamma(2, 1).
+    A flat prior has no draws, so without y the intercept is drawn from N(0, 1), an unshrunk
+    coefficient as if its weight were 1, and the default σ² from InverseGamma(2, 1).
+
+    The sites are centred, so that they mean the same under every guide and for new rows. With
+    p > n or columns in very different units, ``sample(method="nuts")`` runs the same model in
+    coordinates that suit NUTS far better.
     """
     likelihood, names = get_family(family), column_names(X)
     X = checks.as_float("X", as_matrix(X))
@@ -51,14 +55,10 @@ def model(
         y = jnp.asarray(checks.as_float("y", as_outcome(y, n, likelihood)))
         noise = noise or default_noise(y, fit_intercept)
 
-    sigma, coef = sample_parameters(prior, noise, likelihood, jnp.linalg.norm(X, axis=0))
+    sigma, coef = sample_parameters(prior, noise, likelihood)
     eta = X @ coef
     if fit_intercept:
-        level = jnp.mean(y) if y is not None and likelihood.quadratic else 0
-        spread = sigma if y is None else sigma * math.sqrt(likelihood.latent_variance / n)
-        eta += numpyro.sample(
-            "intercept", Flat(dist.transforms.AffineTransform(level - jnp.mean(eta), spread))
-        )
+        eta += numpyro.sample("intercept", Flat(dist.constraints.real))
     with numpyro.plate("rows", n):
         numpyro.sample("y", likelihood.distribution(eta, sigma), obs=y)
     return eta
@@ -68,14 +68,13 @@ def sample_parameters(
     prior: Prior,
     noise: NoisePrior,
     family: Family,
-    column_norms: Array,
     geometry: Geometry | None = None,
 ) -> tuple[Array, Array]:
-    """The sites of σ, the scales and the coefficients: non-centred, or whitened by ``geometry``."""
+    """The sites of σ, the scales and the coefficients: whitened if there is a ``geometry``."""
     if noise.known is not None:
         sigma2: Any = noise.known
     elif noise.is_jeffreys:
-        sigma2 = numpyro.sample("sigma2", Flat(dist.transforms.ExpTransform()))
+        sigma2 = numpyro.sample("sigma2", Flat(dist.constraints.positive))
         numpyro.factor("jeffreys", -jnp.log(sigma2))
     else:
         sigma2 = numpyro.sample("sigma2", dist.InverseGamma(*noise[1:], validate_args=False))
@@ -87,11 +86,12 @@ def sample_parameters(
     widths = scale / jnp.where(flat, 1, prior.weights)
     if local is not None:
         widths *= numpyro.sample("local_scales", local.expand(flat.shape).to_event(1))
-    noise_sd, unit_sd = sigma * math.sqrt(family.latent_variance), jnp.sqrt(unit.variance)
-    widths = jnp.where(flat, noise_sd / jnp.where(column_norms > 0, column_norms, 1), widths)
-    if geometry is None or local is not None:
-        affine = Affine.diagonal(unit_sd * widths)
-    else:
-        affine = Affine.ridge_posterior(unit_sd * widths, geometry, unit_sd * scale, noise_sd)
+    affine = None
+    if geometry is not None:
+        noise_sd, unit_sd = sigma * math.sqrt(family.latent_variance), jnp.sqrt(unit.variance)
+        spread = jnp.where(flat, noise_sd, unit_sd * widths)
+        affine = Affine.diagonal(spread)
+        if local is None:
+            affine = Affine.ridge_posterior(spread, geometry, unit_sd * scale, noise_sd)
     coef: Any = numpyro.sample("coef", Coefficients(unit, widths, flat, affine))
     return sigma, coef

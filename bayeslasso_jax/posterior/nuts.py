@@ -40,9 +40,7 @@ class NutsSampler:
         target = self.target
         p, q = target.Z.shape[1], target.basis.shape[1]
         prior = target.prior.replace(weights=jnp.append(jnp.ones(p), jnp.zeros(q)))
-        sigma, coef = sample_parameters(
-            prior, target.noise, target.family, jnp.ones(p + q), self.geometry
-        )
+        sigma, coef = sample_parameters(prior, target.noise, target.family, self.geometry)
         eta = target.Z @ coef[:p] + target.basis @ coef[p:]
         numpyro.sample("y", target.family.distribution(eta, sigma), obs=target.y)
 

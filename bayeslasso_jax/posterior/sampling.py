@@ -74,11 +74,9 @@ def sample(
     ):
         checks.require_count(name, value, least)
     key = checks.as_key(key)
-    request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept))
-    n, p = request.data.X.shape
     names = column_names(X) if feature_names is None else tuple(map(str, feature_names))
-    if names is not None and len(names) != p:
-        raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
+    request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept, names))
+    n, p = request.data.X.shape
 
     mixture = request.prior.local_scale() is not None
     if method == "gibbs" and target_accept is None:

@@ -54,18 +54,25 @@ def can_collapse(target: Target) -> bool:
 
 
 def collapse(
-    target: Target, form: GramForm | KernelForm, dof: int, start: Scales, step: Array, dice: Dice
+    target: Target,
+    form: GramForm | KernelForm,
+    dof: int,
+    start: Scales,
+    step: Array,
+    dice: Dice,
+    count: Array,
 ) -> tuple[Scales, Factor, Array, Array]:
-    """Random-walk steps on log(scale/σ) with θ integrated out: one for each die after the first.
+    """Take ``count`` random-walk steps on log(scale/σ), with θ integrated out.
 
     Where σ is free it moves in proportion to the misfit, which is as good as integrating it out.
     Returns the scales, their factorisation, the factor by which the spreads have grown, and the
-    share of steps accepted.
+    number of steps accepted.
     """
     prior, (shape, rate) = target.prior, target.noise.parameters()
 
-    def attempt(state: tuple, inputs: tuple[Array, Dice]) -> tuple[tuple, Array]:
-        (now, factor, log_stretch), (first, die) = state, inputs
+    def attempt(k: Array, carry: tuple[tuple, Array]) -> tuple[tuple, Array]:
+        now, factor, log_stretch = state = carry[0]
+        first, die = k == 0, Dice(*(lax.dynamic_index_in_dim(x, k, keepdims=False) for x in dice))
         shift = jnp.where(first, 0, step * die.stride())
         proposal = form.factorise(jnp.exp(log_stretch + shift))
         total, extra = form.system.floor + factor.misfit + 2 * rate, proposal.misfit - factor.misfit
@@ -85,15 +92,16 @@ def collapse(
         )
         accepted = die.accepts(log_ratio) & ~first
         moved = (now.shifted(scale_shift, sigma_shift), proposal, log_stretch + shift)
-        return jax.tree.map(lambda a, b: jnp.where(accepted | first, a, b), moved, state), accepted
+        state = jax.tree.map(lambda a, b: jnp.where(accepted | first, a, b), moved, state)
+        return state, carry[1] + accepted
 
     # The current point goes through the same loop, so that the factorisation is compiled once.
-    count, zero = len(dice.normal), jnp.zeros_like(start.log_sigma)
+    zero = jnp.zeros_like(start.log_sigma)
     blank = jax.tree.map(lambda s: jnp.ones(s.shape, s.dtype), jax.eval_shape(form.factorise, zero))
-    (now, factor, log_stretch), accepted = lax.scan(
-        attempt, (start, blank, zero), (jnp.arange(count) == 0, dice)
+    (now, factor, log_stretch), taken = lax.fori_loop(
+        0, count + 1, attempt, ((start, blank, zero), zero)
     )
-    return now, factor, jnp.exp(log_stretch), jnp.sum(accepted) / max(count - 1, 1)
+    return now, factor, jnp.exp(log_stretch), taken
 
 
 def _draw_sigma(

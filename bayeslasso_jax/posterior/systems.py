@@ -14,7 +14,6 @@ from bayeslasso_jax import linalg
 STRATEGIES = ("gram", "kernel", "coordinate")
 
 _BLOCK = 64
-_RELAXATION = 1.0
 
 
 def choose_strategy(n: int, p: int) -> str:
@@ -28,7 +27,10 @@ def choose_strategy(n: int, p: int) -> str:
 
 
 class System(NamedTuple):
-    """A residual sum of squares, floor + ‖y − Zθ‖², with what a strategy precomputes from it."""
+    """A residual sum of squares, floor + ‖y − Zθ‖², with what a strategy precomputes from it.
+
+    The coordinate strategy holds Z as blocks of columns, shape (blocks, columns, n).
+    """
 
     Z: Array
     y: Array
@@ -108,7 +110,8 @@ class KernelForm:
 
     def __init__(self, system: System, spread: Array) -> None:
         self.system, self.spread = system, spread
-        self.matrix = linalg.gram((system.Z * spread).T)
+        scaled = system.Z * spread
+        self.matrix = scaled @ scaled.T
 
     def factorise(self, stretch: Array) -> Factor:
         lower, half_logdet, sound = _factor(stretch**2 * self.matrix)
@@ -149,8 +152,8 @@ def coordinate_sweep(
     def update(residual: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
         columns, gram, prior_precision, current, normal = block
         precision = jnp.diagonal(gram) + prior_precision
-        kick = sigma * jnp.sqrt((2 / _RELAXATION - 1) * precision) * normal
-        triangle = jnp.where(jnp.eye(size, dtype=bool), precision / _RELAXATION, gram)
+        kick = sigma * jnp.sqrt(precision) * normal
+        triangle = jnp.where(jnp.eye(size, dtype=bool), precision, gram)
         change = linalg.solve_lower(triangle, columns @ residual - prior_precision * current + kick)
         return residual - change @ columns, current + change
 

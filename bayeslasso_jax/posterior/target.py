@@ -94,13 +94,15 @@ def read_prior(prior: Any, p: int) -> Prior:
 
 
 def read_request(
-    X: Any, y: Any, prior: Any, sigma2: Any, family: str, fit_intercept: bool
+    X: Any, y: Any, prior: Any, sigma2: Any, family: str, fit_intercept: bool, names: Any = None
 ) -> Request:
     """Refuse, before any sampling, whatever can be seen to have no proper posterior."""
-    likelihood, names = get_family(family), column_names(X)
+    likelihood, names = get_family(family), names or column_names(X)
     data = as_data(X, y, likelihood, fit_intercept)
-    checks.require_finite_columns(data.X, names)
     n, p = data.X.shape
+    if names is not None and len(names) != p:
+        raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
+    checks.require_finite_columns(data.X, names)
     prior, noise = read_prior(prior, p), read_noise(sigma2, likelihood)
     layout = Layout(bool(fit_intercept), prior.unshrunk)
     if n <= layout.size:
@@ -153,7 +155,7 @@ def resolve_prior(X: Array, prior: Prior, family: Family, fit_intercept: bool) -
     ones = jnp.ones(len(X), X.dtype)
     norms, varies = column_norms(*centre(X, ones, fit_intercept), ones)
     column_sd = jnp.where(varies, norms / math.sqrt(len(X)), jnp.inf)
-    prior = prior.resolve(column_sd, len(X), family.latent_variance)
+    prior = prior.resolve(column_sd, len(X), family)
     return prior if family.quadratic else prior.replace(noise_scaled=False)
 
 

@@ -1,8 +1,9 @@
 """Distributions whose support tells NumPyro in which coordinates to sample them.
 
-NUTS and SVI work on the inverse image of a site under ``biject_to(support)``. Giving the support
+NUTS works on the inverse image of a site under ``biject_to(support)``. Giving the support
 an affine map of our own lets a site hold the coefficients themselves, with their plain density,
-while the sampler moves in coordinates where the posterior is close to a standard normal.
+while the sampler moves in coordinates where the posterior is close to a standard normal. The map
+depends on other sites, which NumPyro's automatic guides do not allow for, so only NUTS gets it.
 """
 
 from typing import Any, NamedTuple
@@ -72,19 +73,21 @@ class _AffineTransform(Transform):
 
 
 class _Whitened(constraints.Constraint):
-    """All real values, to be reached through ``transform``."""
+    """All real vectors, to be reached through ``transform``."""
 
-    def __init__(self, transform: Transform, event_dim: int) -> None:
-        self.transform, self.event_dim = transform, event_dim
+    event_dim = 1
+
+    def __init__(self, transform: Transform) -> None:
+        self.transform = transform
 
     def __call__(self, x: Any) -> Array:
-        return jnp.all(jnp.isfinite(x), tuple(range(-self.event_dim, 0)))
+        return jnp.all(jnp.isfinite(x), -1)
 
     def feasible_like(self, prototype: Any) -> Array:
         return jnp.zeros_like(prototype)
 
     def tree_flatten(self) -> tuple:
-        return (self.transform,), (("transform",), {"event_dim": self.event_dim})
+        return (self.transform,), (("transform",), {})
 
 
 biject_to.register(_Whitened, lambda constraint: constraint.transform)
@@ -95,13 +98,17 @@ class Coefficients(Distribution):
 
     pytree_data_fields = ("unit", "widths", "flat", "affine")
 
-    def __init__(self, unit: Distribution, widths: Array, flat: Array, affine: Affine) -> None:
+    def __init__(
+        self, unit: Distribution, widths: Array, flat: Array, affine: Affine | None
+    ) -> None:
         self.unit, self.widths, self.flat, self.affine = unit, widths, flat, affine
         super().__init__(event_shape=widths.shape, validate_args=False)
 
     @property
     def support(self) -> constraints.Constraint:
-        return _Whitened(_AffineTransform(self.affine), 1)
+        if self.affine is None:
+            return constraints.real_vector
+        return _Whitened(_AffineTransform(self.affine))
 
     def log_prob(self, value: Any) -> Array:
         each = self.unit.log_prob(value / self.widths) - jnp.log(self.widths)
@@ -112,20 +119,20 @@ class Coefficients(Distribution):
 
 
 class Flat(Distribution):
-    """A flat density on the line, explored and drawn as ``transform`` of a standard normal."""
+    """A flat density on ``support``. Its stand-in draws are standard normal on the real line."""
 
-    pytree_data_fields = ("transform",)
+    pytree_data_fields = ("region",)
 
-    def __init__(self, transform: Transform) -> None:
-        self.transform = transform
+    def __init__(self, support: constraints.Constraint) -> None:
+        self.region = support
         super().__init__(validate_args=False)
 
     @property
     def support(self) -> constraints.Constraint:
-        return _Whitened(self.transform, 0)
+        return self.region
 
     def log_prob(self, value: Any) -> Array:
         return jnp.zeros_like(value, float)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        return self.transform(jax.random.normal(key, sample_shape))
+        return biject_to(self.region)(jax.random.normal(key, sample_shape))

@@ -16,6 +16,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from bayeslasso_jax import checks
+from bayeslasso_jax.families import Family
 from bayeslasso_jax.priors.hyperpriors import ShareExplained
 from bayeslasso_jax.tracing import is_traced
 
@@ -52,7 +53,8 @@ class Prior(abc.ABC):
         elif self.scale is not None:
             checks.require_positive("scale", checks.as_float("scale", self.scale, ()))
         if self.weights is not None:
-            object.__setattr__(self, "weights", checks.as_float("weights", self.weights))
+            # Not narrowed yet: the prior may be used under another precision than it is made in.
+            object.__setattr__(self, "weights", 1.0 * checks.as_numeric("weights", self.weights))
             checks.require_non_negative("weights", self.weights)
         concrete = self.weights is not None and not is_traced(self.weights)
         zeros = np.flatnonzero(np.asarray(self.weights) == 0).tolist() if concrete else []
@@ -81,9 +83,9 @@ class Prior(abc.ABC):
     def learns_scale(self) -> bool:
         return self.scale is None or isinstance(self.scale, dist.Distribution)
 
-    def resolve(self, column_sd: Array, n: int, latent_variance: float) -> Self:
+    def resolve(self, column_sd: Array, n: int, family: Family) -> Self:
         """Fill in the defaults. ``column_sd`` is infinite for a constant column."""
-        weights = jnp.ones_like(column_sd) if self.weights is None else self.weights
+        weights = jnp.ones_like(column_sd) * (1 if self.weights is None else self.weights)
         if self.scale is not None:
             scale = self.scale if self.learns_scale else jnp.asarray(self.scale, column_sd.dtype)
             return self.replace(scale=scale, weights=weights)
@@ -91,13 +93,14 @@ class Prior(abc.ABC):
         count = jnp.maximum(jnp.sum(shrunk / jnp.where(shrunk, weights, 1) ** 2), 1e-30)
         scaled = weights * jnp.where(shrunk, column_sd, 1)
         return self.replace(
-            scale=self.default_hyperprior(count, n, latent_variance),
+            scale=self.default_hyperprior(count, n, family),
             noise_scaled=True,
             weights=jnp.where((column_sd == jnp.inf) & (weights > 0), jnp.inf, scaled),
         )
 
-    def default_hyperprior(self, p: Array, n: int, latent_variance: float) -> dist.Distribution:
-        return ShareExplained(jnp.sqrt(latent_variance / (p * self.unit().variance)))
+    def default_hyperprior(self, p: Array, n: int, family: Family) -> dist.Distribution:
+        even = jnp.sqrt(family.latent_variance / (p * self.unit().variance))
+        return ShareExplained(even, family.share_tail)
 
     def log_hyperprior(self, log_scale: Array) -> Array:
         """The log-density of log(scale)."""

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
+from bayeslasso_jax.families import Family
 from bayeslasso_jax.priors.base import Prior
 
 _EXPECTED_SIGNALS = 5
@@ -18,9 +19,9 @@ class Horseshoe(Prior):
 
     uniforms = 4
 
-    def default_hyperprior(self, p: Array, n: int, latent_variance: float) -> dist.Distribution:
+    def default_hyperprior(self, p: Array, n: int, family: Family) -> dist.Distribution:
         signals = jnp.minimum(_EXPECTED_SIGNALS, p / 2)
-        median = signals / (p - signals) * jnp.sqrt(latent_variance / n)
+        median = signals / (p - signals) * jnp.sqrt(family.latent_variance / n)
         return dist.HalfCauchy(median, validate_args=False)
 
     def unit(self) -> dist.Distribution:

@@ -1,7 +1,6 @@
 """Distributions of a prior's scale."""
 
-import math
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,18 +9,22 @@ from numpyro.distributions import Distribution, constraints
 
 
 class ShareExplained(Distribution):
-    """The law of a scale s for which the share of variance explained, s²/(s² + median²), is uniform."""
+    """The law of a scale s whose share of variance explained, s²/(s² + even²), is Beta(1, tail)."""
 
-    arg_constraints: ClassVar = {"median": constraints.positive}  # type: ignore[misc]
+    pytree_data_fields = ("parameters",)
     support = constraints.positive
 
-    def __init__(self, median: Array) -> None:
-        self.median = median
-        super().__init__(jnp.shape(median), validate_args=False)
+    def __init__(self, even: Array, tail: float) -> None:
+        self.parameters = (even, tail)
+        super().__init__(jnp.shape(even), validate_args=False)
 
     def log_prob(self, value: Any) -> Array:
-        log_odds = 2 * jnp.log(value / self.median)
-        return math.log(2) + log_odds - 2 * jax.nn.softplus(log_odds) - jnp.log(value)
+        even, tail = self.parameters
+        odds = (value / even) ** 2
+        return jnp.log(2 * tail * value / even**2) - (tail + 1) * jnp.log1p(odds)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        return self.median * jnp.exp(jax.random.logistic(key, self.shape(sample_shape)) / 2)
+        even, tail = self.parameters
+        return even * jnp.sqrt(
+            jnp.expm1(jax.random.exponential(key, self.shape(sample_shape)) / tail)
+        )

@@ -249,7 +249,7 @@ def with_nan(X):
         (lambda X, y: {"lam": [1.0, 2.0]}, "lam must be a single number"),
         (lambda X, y: {"l2": -1.0}, "l2 must be zero or positive"),
         (lambda X, y: {"l2": [1.0]}, "l2 must be a single number"),
-        (lambda X, y: {"penalty_weights": -X[0] ** 2}, "penalty_weights must be zero or"),
+        (lambda X, y: {"penalty_weights": -(X[0] ** 2)}, "penalty_weights must be zero or"),
         (lambda X, y: {"sample_weight": 0 * y}, "sample_weight is zero"),
         (lambda X, y: {"sample_weight": y[1:]}, "sample_weight must have shape"),
         (lambda X, y: {"family": "poisson"}, "family must be one of"),

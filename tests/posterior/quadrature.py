@@ -11,7 +11,9 @@ LOGS = np.linspace(-4, 4, 81)
 
 def elastic_net_cdf(u, ratio=0.3):
     cut, stretch = ratio / np.sqrt(1 - ratio), np.sqrt(1 - ratio)
-    return 0.5 + np.sign(u) * (1 - stats.norm.sf(cut + np.abs(u) * stretch) / stats.norm.sf(cut)) / 2
+    return (
+        0.5 + np.sign(u) * (1 - stats.norm.sf(cut + np.abs(u) * stretch) / stats.norm.sf(cut)) / 2
+    )
 
 
 def horseshoe_cdf(u):
@@ -79,7 +81,9 @@ def standard_scores(posterior, X, y, exact):
     first, second = np.moveaxis(np.asarray(posterior.coef, float), -1, 0)
     logs = np.log(np.asarray([posterior.sigma, posterior.scale], float))
     scores = {}
-    for name, (a, b, c) in statistics(first, second, *logs, _residual_squares(X, y, first, second)).items():
+    for name, (a, b, c) in statistics(
+        first, second, *logs, _residual_squares(X, y, first, second)
+    ).items():
         values = a * b * c
         error = array_stats.mcse(values) if np.ptp(values) > 1e-5 else 0
         scores[name] = (values.mean() - exact[name]) / (error + 5e-4 * max(1, abs(exact[name])))

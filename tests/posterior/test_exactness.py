@@ -29,10 +29,10 @@ LAWS = {
 SAMPLERS = ["gram", "kernel", "coordinate", "nuts"]
 
 
-def sampler(name, draws=20_000):
+def sampler(name):
     if name == "nuts":
-        return {"method": "nuts", "num_samples": draws // 5}
-    return {"strategy": name, "num_samples": draws}
+        return {"method": "nuts", "num_samples": 4000}
+    return {"strategy": name, "num_samples": 20_000}
 
 
 def check(name, law, learned, noise_scaled, noise, weights=(1.0, 2.0)):
@@ -92,12 +92,14 @@ def test_binomial(name, law):
 def test_ridge_with_more_columns_than_rows_matches_its_closed_form(name):
     X, y = regression((40, 70), correlation=0.3)
     weights = np.r_[0, np.ones(69)]
-    posterior = bl.sample(KEY, X, y, priors.Gaussian(0.2, weights=weights), 2.0, **sampler(name, 5000))
+    posterior = bl.sample(KEY, X, y, priors.Gaussian(0.2, weights=weights), 2.0, **sampler(name))
     design = np.column_stack([X, np.ones(40)])
     covariance = np.linalg.inv(design.T @ design / 2 + np.diag(np.append(weights, 0)) / 0.04)
     summary = posterior.summary()
     sd = np.sqrt(np.diag(covariance))
-    assert np.max(abs(summary.mean - covariance @ design.T @ y / 2) / sd * summary.ess_bulk**0.5) < 4
+    assert (
+        np.max(abs(summary.mean - covariance @ design.T @ y / 2) / sd * summary.ess_bulk**0.5) < 4
+    )
     assert_allclose(summary.sd, sd, 0.07)
 
 
@@ -128,7 +130,7 @@ def test_park_and_casella(name):
 
 def test_two_modes_get_their_right_shares():
     x, y = np.eye(10)[:, :1], np.r_[5.0, 1, np.zeros(8)]
-    options = {"fit_intercept": False, "num_samples": 20_000}
+    options = {"fit_intercept": False, "num_samples": 80_000}
     draws = bl.sample(KEY, x, y[:, None], priors.Laplace(1 / 3), "jeffreys", **options).coef[..., 0]
     grid = np.linspace(-8, 12, 20_001)
     density = (1 + (grid - 5) ** 2) ** -5.0 * np.exp(-3 * np.abs(grid))

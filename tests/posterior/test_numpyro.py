@@ -98,7 +98,9 @@ def test_the_default_hyperprior_is_uniform_in_the_share_explained():
 def test_the_elastic_net_law_is_normalised():
     law, grid = priors.ElasticNet(l1_ratio=0.9).unit(), np.linspace(-20, 20, 40_001)
     density = np.exp(np.asarray(law.log_prob(grid), float))
-    assert_allclose(integrate.trapezoid([density, grid**2 * density], grid), [1, law.variance], 1e-4)
+    assert_allclose(
+        integrate.trapezoid([density, grid**2 * density], grid), [1, law.variance], 1e-4
+    )
     cdf = integrate.cumulative_trapezoid(density, grid, initial=0)
     assert stats.kstest(np.interp(law.sample(KEY, (4000,)), grid, cdf), "uniform").pvalue > 1e-3
 

@@ -1,10 +1,10 @@
 import dataclasses
 
-import arviz_stats
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -48,7 +48,8 @@ def test_loo_matches_exact_refits_and_arviz(ridge):
     loo = posterior.loo()
     assert loo.reliable and 5 < loo.p_loo < 13
     assert_allclose(loo.pointwise, exact, atol=0.06)
-    assert_allclose(loo.elpd, arviz_stats.loo(posterior.to_arviz(), reff=1.0).elpd, atol=0.05)
+    stored = posterior.to_arviz().log_likelihood.y.transpose("row", "chain", "draw").values
+    assert_allclose(loo.elpd, array_stats.loo(stored)[0].sum(), atol=0.05)
     assert loo.difference(loo) == (0, 0)
 
 

@@ -33,7 +33,9 @@ def test_the_default_prior_is_free_of_units():
         atol=tol(1e-8, 2e-3),
     )
     expected = plain.predict(X[:5])
-    assert_allclose((np.array(scaled.predict(X[:5] * units + offsets)) - 1e7) / 1e3, expected, atol=0.1)
+    assert_allclose(
+        (np.array(scaled.predict(X[:5] * units + offsets)) - 1e7) / 1e3, expected, atol=0.1
+    )
 
 
 def test_three_strong_signals_among_2000_columns_mix():
@@ -200,7 +202,12 @@ def frame_with_infinity(X):
         (lambda X, y: {"family": "binomial", "y": y > -99}, "only one class"),
         (lambda X, y: {"family": "binomial", "y": y > 0, "sigma2": 1.0}, "sigma2 must be None"),
         (
-            lambda X, y: {"X": X[:9], "y": y[:9], "prior": priors.Laplace(1.0), "sigma2": "jeffreys"},
+            lambda X, y: {
+                "X": X[:9],
+                "y": y[:9],
+                "prior": priors.Laplace(1.0),
+                "sigma2": "jeffreys",
+            },
             "improper",
         ),
         (
