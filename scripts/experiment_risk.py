@@ -61,9 +61,9 @@ def draw(ks: np.ndarray, p: int, averages: list[tuple[np.ndarray, np.ndarray]]) 
         ax.minorticks_off()
     axes[0].set_ylabel("squared error of the coefficients")
     axes[0].legend(frameon=False)
-    axes[2].sharey(axes[1])
     for ax in axes[1:]:
         ax.axhline(PROB, color="grey", linestyle=":")
+        ax.set_ylim(0, 1.02)
     return figure
 
 
