@@ -35,10 +35,10 @@ def batched(
     """Like ``jax.vmap(fn, in_axes)``, but in chunks that fit memory, spread over the devices.
 
     The results are gathered on the host as NumPy arrays, so the devices' memory does not grow with
-    the batch. ``fn`` is traced, so a member that fails is flagged by its ``status`` and the rest are
-    kept. Give each member its own random key, and the results will not depend on the chunks or the
-    devices beyond rounding. Under ``jax.distributed``, every process makes the same call with the
-    same arguments, and every process gets the whole result.
+    the batch. ``fn`` is traced, so a member that fails is flagged by its ``status`` and the rest
+    are kept. Give each member its own random key, and the results will not depend on the chunks or
+    the devices beyond rounding. Under ``jax.distributed``, every process makes the same call with
+    the same arguments, and every process gets the whole result.
 
     Args:
         fn: a function of arrays, or pytrees of them, for one member.
@@ -92,6 +92,7 @@ class _Arguments:
     """The leaves of the arguments on the host, with the batch axis of each mapped one first."""
 
     def __init__(self, args: tuple, in_axes: Any) -> None:
+        self.structure: Any
         leaves, self.structure = jax.tree.flatten(args)
         prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
         try:
@@ -129,9 +130,12 @@ class _Arguments:
 class _Program:
     """``fn`` compiled for one chunk."""
 
-    def __init__(self, fn: Any, arguments: _Arguments, mesh: Mesh, per_device: int, most: int):
+    def __init__(
+        self, fn: Any, arguments: _Arguments, mesh: Mesh, per_device: int, most: int
+    ) -> None:
         self.mesh, self.per_device, self.most = mesh, per_device, most
         self.chunk = per_device * mesh.size
+        self.structure: Any = None
         specs = [_SPLIT if mapped else _WHOLE for mapped in arguments.mapped]
 
         def member(*leaves: Any) -> list[Any]:

@@ -81,7 +81,7 @@ def require_finite_columns(X: Any, names: Sequence[str] | None) -> None:
     finite = np.isfinite(np.asarray(X))
     if not finite.all():
         row, column = np.unravel_index(np.argmin(finite), finite.shape)
-        label = repr(names[column]) if names else column
+        label = repr(names[int(column)]) if names else column
         raise ValueError(
             f"X must be finite, but column {label} holds {np.asarray(X)[row, column]} in row {row}"
         )

@@ -62,12 +62,12 @@ class LaplacePosterior(Distribution):
     (0.0, 0.2688)
     """
 
-    arg_constraints: ClassVar = {  # type: ignore[misc]
+    arg_constraints: ClassVar = {
         "y": constraints.real,
         "sigma": constraints.positive,
         "scale": constraints.positive,
     }
-    reparametrized_params: ClassVar = ["y", "sigma", "scale"]  # type: ignore[misc]
+    reparametrized_params: ClassVar = ["y", "sigma", "scale"]
     support = constraints.real
 
     def __init__(

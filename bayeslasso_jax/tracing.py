@@ -54,7 +54,7 @@ def one_at_a_time_on_cpu(fn: Callable[..., R]) -> Callable[..., R]:
 
         def member(own: list[Any]) -> R:
             merged = [a if b else leaf for a, b, leaf in zip(own, batched, leaves, strict=True)]
-            return wrapped(*structure.unflatten(merged))
+            return wrapped(*jax.tree.unflatten(structure, merged))
 
         out = jax.lax.map(member, [a if b else None for a, b in zip(leaves, batched, strict=True)])
         return out, jax.tree.map(lambda _: True, out)

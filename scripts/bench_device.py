@@ -79,8 +79,9 @@ def on_cpu(cores: int, call: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
         program = (
-            f"import os, sys; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])\n"
-            f"import pickle, bench_device; pickle.dump(bench_device.{call}, open(sys.argv[1], 'wb'))"
+            f"import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])\n"
+            "import pickle, sys, bench_device\n"
+            f"pickle.dump(bench_device.{call}, open(sys.argv[1], 'wb'))"
         )
         settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(cores)}
         command = [sys.executable, "-c", program, answer]

@@ -72,7 +72,7 @@ def run_all(X: np.ndarray, y: np.ndarray, family: str, commands: dict) -> dict[s
 
 def main() -> None:
     parser = parser_with_data(__doc__, SETS)
-    parser.add_argument("--solvers", nargs="+", default=SOLVERS, choices=SOLVERS)
+    parser.add_argument("--solvers", nargs="+", default=SOLVERS, help="glmnet takes any thresh")
     parser.add_argument("--rscript", default="Rscript", help="an Rscript that has glmnet")
     parser.add_argument("--adelie-python", default=sys.executable, help="a Python that has adelie")
     args = parser.parse_args()

@@ -14,6 +14,7 @@ os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 import functools
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -42,11 +43,13 @@ def worst_ess(draws: np.ndarray) -> float:
     return float(array_stats.ess(watched[np.ptp(watched, axis=1) > 0, None]).min())
 
 
-def in_jax(draw: Callable[[jax.Array], Any]) -> Run:
+def in_jax(label: str, draw: Callable[[jax.Array], Any]) -> Run:
     def run(seed: int) -> tuple[float, np.ndarray]:
         key, began = jax.random.key(seed), time.perf_counter()
         sites = jax.block_until_ready(draw(key))
         seconds = time.perf_counter() - began
+        if divergences := np.sum(sites["diverging"]):
+            print(f"{label}, seed {seed}: {divergences} divergences", file=sys.stderr)
         return seconds, np.column_stack([np.squeeze(sites[k]) for k in ("sigma", "scale", "coef")])
 
     return run
@@ -70,7 +73,7 @@ def prepare(sampler: str, X: np.ndarray, y: np.ndarray, family: str, rscript: st
     key = jax.random.key(0)
     if sampler == "plain":
         program = jax.jit(plain_numpyro.run, static_argnums=3).lower(key, X, y, family).compile()
-        return in_jax(lambda key: program(key, X, y))
+        return in_jax(sampler, lambda key: program(key, X, y))
     options: dict[str, Any] = {"family": family, "method": sampler, "num_chains": 1}
     if family == "gaussian":
         options |= {
@@ -78,8 +81,10 @@ def prepare(sampler: str, X: np.ndarray, y: np.ndarray, family: str, rscript: st
             "sigma2": dist.InverseGamma(0.01, 0.01),
         }
     options["num_samples"] = 3000 if sampler == "gibbs" else 1000
-    bl.sample(key, X, y, **options)
-    return in_jax(lambda key: vars(bl.sample(key, X, y, **options)))
+    # NUTS takes minutes on the widest sets, so there its compilation stays in the first run's time.
+    if sampler == "gibbs" or X.shape[1] <= 1000:
+        bl.sample(key, X, y, **options)
+    return in_jax(sampler, lambda key: vars(bl.sample(key, X, y, **options)))
 
 
 def main() -> None:
@@ -107,7 +112,7 @@ def main() -> None:
             runs = [(seconds, worst_ess(draws)) for seconds, draws in map(run, range(args.seeds))]
             rates[sampler] = float(np.median([ess / seconds for seconds, ess in runs]))
             seconds, ess = np.median(runs, 0)
-            compilation -= seconds * (sampler in ("gibbs", "nuts"))
+            compilation = max(compilation - seconds * (sampler in ("gibbs", "nuts")), 0)
             cells.append(f"{rates[sampler]:,.1f} ({ess:,.0f}; {seconds:.3g}; {compilation:.1f})")
         others = [s for s in args.samplers if s != "plain"]
         ratios = [rates[s] / rates["plain"] if {s, "plain"} <= rates.keys() else "" for s in others]

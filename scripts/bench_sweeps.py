@@ -1,4 +1,4 @@
-"""How the Gibbs sampler scales with size and cores, what its progress bar costs, and a cold start."""
+"""How the Gibbs sampler scales with size and cores, its progress bar's cost, and a cold start."""
 
 import os
 import subprocess

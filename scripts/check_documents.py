@@ -27,7 +27,11 @@ def main() -> None:
                 notebook = nbformat.read(path, as_version=4)
                 place = {"metadata": {"path": folder}}
                 NotebookClient(
-                    notebook, timeout=600, record_timing=False, resources=place
+                    notebook,
+                    timeout=600,
+                    record_timing=False,
+                    coalesce_streams=True,
+                    resources=place,
                 ).execute()
                 if args.store:
                     nbformat.write(notebook, path)

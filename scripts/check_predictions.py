@@ -27,12 +27,11 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     key = jax.random.key(0)
     titles = "R-hat of σ and scale", "worst R-hat", "90% intervals cover", "loss over the lasso's"
-    header("data", *titles, "NUTS divergences")
+    header("data", *titles)
     for name in args.sets:
         (X, y), family = load(args.data, name, standardise=False), family_of(name)
         gaussian = family == "gaussian"
         r_hat = bl.sample(key, X, y, family=family).summary().r_hat
-        diverging = bl.sample(key, X, y, family=family, method="nuts").diverging
         mean, lower, upper, lasso = np.empty((4, len(y)))
         folds = (KFold if gaussian else StratifiedKFold)(5, shuffle=True, random_state=0)
         for train, test in folds.split(X, y):
@@ -42,7 +41,7 @@ def main() -> None:
         loss = mean_squared_error if gaussian else log_loss
         covered = f"{np.mean((lower <= y) & (y <= upper)):.0%}" if gaussian else ""
         mixing = f"{r_hat[X.shape[1] + 1 :].max():.3f}", f"{r_hat.max():.3f}"
-        row(name, *mixing, covered, f"{loss(y, mean) / loss(y, lasso):.2f}", int(diverging.sum()))
+        row(name, *mixing, covered, f"{loss(y, mean) / loss(y, lasso):.2f}")
 
 
 if __name__ == "__main__":

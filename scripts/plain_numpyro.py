@@ -36,7 +36,7 @@ def model(X: Any, y: Any, family: str, default_prior: bool) -> None:
 def run(key: jax.Array, X: Any, y: Any, family: str) -> dict[str, jax.Array]:
     mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=1000, progress_bar=False)
     mcmc.run(key, X, y, family, family == "binomial")
-    return mcmc.get_samples()
+    return mcmc.get_samples() | mcmc.get_extra_fields()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpyro.distributions as dist
 import scipy.special
 from jax import Array

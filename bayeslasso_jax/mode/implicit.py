@@ -67,11 +67,13 @@ def _partial_jvp(fn: Any, primals: tuple, tangents: tuple) -> Any:
     leaves, structure = jax.tree.flatten(primals)
     varied = {
         k: tangent
-        for k, tangent in enumerate(structure.flatten_up_to(tangents))
+        for k, tangent in enumerate(jax.tree.leaves(tangents))
         if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
     }
 
     def of_varied(values: dict[int, Array]) -> Any:
-        return fn(*structure.unflatten([values.get(k, leaf) for k, leaf in enumerate(leaves)]))
+        return fn(
+            *jax.tree.unflatten(structure, [values.get(k, leaf) for k, leaf in enumerate(leaves)])
+        )
 
     return jax.jvp(of_varied, ({k: leaves[k] for k in varied},), (varied,))[1]

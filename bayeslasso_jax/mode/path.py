@@ -126,7 +126,7 @@ def default_lams(inputs: Inputs, num_lams: int = 100, min_ratio: Any = None) -> 
     problem, _ = prepare(inputs)
     unpenalised = None
     if is_traced(inputs.penalty_weights) or not np.asarray(inputs.penalty_weights).all():
-        lams, l2 = np.full(1, np.inf, checks.float_dtype()), inputs.l2.ravel()[0]
+        lams, l2 = read_lam(np.inf), inputs.l2.ravel()[0]
         rows = working_set.solve(problem, lams, l2, jnp.zeros_like(problem.l1))
         unpenalised = (lams, l2, rows)
     return _grid(problem, unpenalised, min_ratio, num_lams=num_lams)

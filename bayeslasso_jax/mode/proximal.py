@@ -82,8 +82,12 @@ def first_guess(problem: Problem, gram: Array, lam: Array, l2: Array, start: Arr
 @precise
 def _together(size: int, batched: list[Any], *args: Any) -> tuple[Guess, Guess]:
     axes = [jax.tree.map(lambda mapped: 0 if mapped else None, part) for part in batched[:4]]
+
+    def each(fn: Any, own: Any) -> Any:
+        return jax.vmap(fn, (*axes, 0))(*args[:4], own)
+
     start = jnp.broadcast_to(args[4], (size, args[4].shape[-1]))
-    coef = jax.vmap(_descend, (*axes, 0))(*args[:4], start)
+    coef = each(_descend, start)
     null = jnp.broadcast_to(args[0].null_objective, (size,))
     guess = Guess(coef, 1e-3 * null, jnp.zeros(size, bool))
 
@@ -98,7 +102,7 @@ def _together(size: int, batched: list[Any], *args: Any) -> tuple[Guess, Guess]:
     def advance(state: tuple[Guess, int, Array]) -> tuple[Guess, int, Array]:
         """Go on while a tenth of the batch gains fast; the rest are finished one by one."""
         old, rounds, _ = state
-        new = jax.vmap(improve, (*axes, 0))(*args[:4], old)
+        new = each(improve, old)
         gaining = jnp.mean(~new.exact & (new.gap < 0.03 * old.gap)) > 0.1
         return new, rounds + 1, gaining & (rounds + 1 < _MAX_ROUNDS)
 

@@ -65,7 +65,7 @@ def ladder(n: int, p: int, quadratic: bool) -> list[Rung]:
 
 def solve(problem: Problem, lams: Array, l2: Array, init: Array, dense: bool = False) -> Rows:
     """Solve at every λ. Outside a trace, only the rungs that are reached are compiled."""
-    rungs = ladder(*problem.Z.shape, problem.family.quadratic)
+    rungs = ladder(len(problem.y), len(init), problem.family.quadratic)
     progress = None
     for rung in rungs[-1:] if dense else rungs:
         progress = _climb(problem, lams, l2, init, progress, rung=rung)
@@ -221,8 +221,9 @@ def _newton_run(
     """Solve at lams[first:] for any loss: the coefficients, intercepts and lack of an optimum."""
 
     def advance(k: Array, state: tuple) -> tuple:
-        iterate = newton.minimise(problem, lams[k], l2, _extrapolate(*state, lams, k, first))
-        rows = tuple(old.at[k].set(new) for old, new in zip(state[1], iterate[1:], strict=True))
+        last, rows = state
+        iterate = newton.minimise(problem, lams[k], l2, _extrapolate(last, rows, lams, k, first))
+        rows = tuple(old.at[k].set(new) for old, new in zip(rows, iterate[1:], strict=True))
         return iterate, rows
 
     # A model infinitely far from here is stale, so the first step builds the real one.

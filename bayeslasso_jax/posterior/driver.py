@@ -81,7 +81,7 @@ def require_room(draws: int, width: int, working: int) -> None:
 def _advance(
     sampler: Sampler, frame: Frame, plan: Plan, key: Array, state: Any, first: Array, stop: Array
 ) -> tuple[Any, Record]:
-    """Run one chain from sweep ``first`` to the end of the block or ``stop``; record every sweep."""
+    """Run one chain from sweep ``first`` to the block's end or ``stop``, recording each."""
     sweeps = first + jnp.arange(plan.block, dtype=first.dtype)
     randoms = jax.vmap(lambda sweep: sampler.roll(jax.random.fold_in(key, sweep)))(sweeps)
 

@@ -1,4 +1,4 @@
-"""One-dimensional Metropolis–Hastings moves: exact, free of branches, and fed with random numbers."""
+"""One-dimensional Metropolis–Hastings moves: exact, branch-free, fed with random numbers."""
 
 from collections.abc import Callable
 from typing import NamedTuple

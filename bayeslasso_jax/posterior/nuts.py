@@ -72,7 +72,7 @@ class NutsSampler:
         """NumPyro keeps its key in the state."""
 
     def sweep(self, state: Any, randoms: None, iteration: Array) -> Any:
-        # A kernel builds its adaptation in ``init``; the state that comes with it is never computed.
+        # A kernel builds its adaptation in ``init``; the state that comes too is never computed.
         kernel, _ = self._initialise(state.rng_key, state.z)
         return kernel.sample(state, (), {})
 

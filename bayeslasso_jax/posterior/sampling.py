@@ -33,14 +33,14 @@ def sample(
     num_chains: int = 4,
     num_warmup: int = 500,
     num_samples: int = 1000,
-    thin: int = 1,
+    thin: int | None = None,
     strategy: str | None = None,
     target_accept: float | None = None,
     keep_local_scales: bool = False,
     progress: bool | None = False,
     feature_names: Any = None,
 ) -> Posterior:
-    """Draw from the posterior of y ~ N(c + Xβ, σ²), or of the logistic model, with a flat prior on c.
+    """Draw from the posterior of y ~ N(c + Xβ, σ²), or of the logistic model. c is never shrunk.
 
     It works under ``jit`` and ``vmap``, where a failure gives NaN draws and a ``status``. For
     derivatives of posterior means use ``expectation``.
@@ -58,7 +58,7 @@ def sample(
         num_chains: outside a trace they share the CPU's cores.
         num_warmup: sweeps of each chain that tune it and are dropped.
         num_samples: draws kept from each chain.
-        thin: sweeps per draw kept.
+        thin: sweeps per draw kept; by default 1, or 4 of the cheap "coordinate" sweeps.
         strategy: how Gibbs draws β: "gram" (a p × p factorisation), "kernel" (n × n) or
             "coordinate" (none). By default it is chosen from n and p.
         target_accept: the acceptance rate that NUTS tunes to; higher means smaller steps.
@@ -70,7 +70,7 @@ def sample(
         ("num_chains", num_chains, 1),
         ("num_warmup", num_warmup, 0),
         ("num_samples", num_samples, 1),
-        ("thin", thin, 1),
+        ("thin", 1 if thin is None else thin, 1),
     ):
         checks.require_count(name, value, least)
     key = checks.as_key(key)
@@ -94,6 +94,7 @@ def sample(
             'method must be "gibbs", which takes strategy, or "nuts", which takes target_accept; '
             f"got method={method!r}, strategy={strategy!r}, target_accept={target_accept!r}"
         )
+    thin = thin or (4 if strategy == "coordinate" else 1)
     side = {"gram": p, "kernel": n}.get(strategy or "", 0)
     driver.require_room(
         num_chains * num_samples, (1 + keep_local_scales) * p + 4, 4 * num_chains * side**2

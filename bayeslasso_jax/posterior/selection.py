@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -36,7 +37,7 @@ class Selection:
     matches: bool
     """False if no set on the path predicted as well; the best of them is then returned."""
     reliable: bool
-    """False if a Pareto k is too high. The losses are then optimistic, the full posterior's most."""
+    """False if a Pareto k is too high. The losses are then optimistic, the reference most."""
 
     def __repr__(self) -> str:
         verb = "predict about as well as" if self.matches else "come closest to"
@@ -101,10 +102,10 @@ def _deviance(draws: Draws, mean: np.ndarray) -> np.ndarray:
 
 
 def _entry_order(draws: Draws, X: np.ndarray, fit: np.ndarray, layout: Layout) -> list[int]:
-    """The order in which the shrunk columns enter a lasso path fitted to the posterior's own fit."""
+    """The order in which the shrunk columns enter a lasso path through the posterior's fit."""
     weights = np.where(np.any(draws.coef != 0, axis=0), 1.0, np.inf)
     weights[list(layout.unshrunk)] = 0
-    options = {"standardize": True, "fit_intercept": layout.fit_intercept}
+    options: dict[str, Any] = {"standardize": True, "fit_intercept": layout.fit_intercept}
     if not draws.family.quadratic:
         # A fitted probability is a 1 and a 0, weighted by their chances.
         options |= {"family": "binomial", "sample_weight": np.append(fit, 1 - fit)}

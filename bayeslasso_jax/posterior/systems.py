@@ -3,9 +3,8 @@
 Throughout, ``spread`` is the prior sd of each θⱼ over σ, and S = diag(spread).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -19,11 +18,12 @@ _BLOCK = 64
 def choose_strategy(n: int, p: int) -> str:
     """Factorise the smaller side, unless both are so large that single-site sweeps win.
 
-    Those mix more slowly the further p exceeds n, so they must save more to be chosen.
+    Those mix more slowly the further p exceeds n, and on tall data the more the columns are
+    correlated, so they must save a great deal to be chosen.
     """
-    if min(n, p) >= 400 and p / n <= min(n, p) / 100:
-        return "coordinate"
-    return "gram" if p <= n else "kernel"
+    if p <= n:
+        return "gram" if p <= 1000 else "coordinate"
+    return "coordinate" if n >= 400 and p / n <= n / 100 else "kernel"
 
 
 class System(NamedTuple):
@@ -66,7 +66,7 @@ def precompute(system: System, strategy: str) -> System:
 
 
 class Factor(NamedTuple):
-    """What integrating θ out leaves: p(y | S, σ) ∝ σ⁻ᵈᵒᶠ exp(−half_logdet − ½(floor + misfit)/σ²)."""
+    """With θ integrated out, p(y | S, σ) ∝ σ⁻ᵈᵒᶠ exp(−half_logdet − ½(floor + misfit)/σ²)."""
 
     lower: Array
     whitened: Array
@@ -76,7 +76,7 @@ class Factor(NamedTuple):
 
 
 def _factor(matrix: Array) -> tuple[Array, Array, Array]:
-    """The Cholesky factor of I + matrix, half its log-determinant, and whether it is trustworthy."""
+    """The Cholesky factor of I + matrix, half its log-determinant, and whether it is sound."""
     lower = linalg.cholesky(linalg.add_diagonal(matrix, 1.0))
     pivots = jnp.diagonal(lower)
     # A pivot is what is left of its diagonal entry, and carries that entry's rounding error.
@@ -157,6 +157,12 @@ def coordinate_sweep(
         change = linalg.solve_lower(triangle, columns @ residual - prior_precision * current + kick)
         return residual - change @ columns, current + change
 
-    blocks = (system.Z, system.gram, in_blocks(spread**-2, 1), in_blocks(theta), in_blocks(normal))
-    residual, drawn = jax.lax.scan(update, residual, blocks)
+    blocks: Any = (
+        system.Z,
+        system.gram,
+        in_blocks(spread**-2, 1),
+        in_blocks(theta),
+        in_blocks(normal),
+    )
+    residual, drawn = lax.scan(update, residual, blocks)
     return drawn.ravel()[: len(theta)], residual

@@ -48,7 +48,7 @@ class ElasticNet(Prior):
 class _StandardElasticNet(dist.Distribution):
     """|u|√(1 − ρ) is a standard normal's excess over ρ/√(1 − ρ)."""
 
-    arg_constraints: ClassVar = {"l1_ratio": dist.constraints.unit_interval}  # type: ignore[misc]
+    arg_constraints: ClassVar = {"l1_ratio": dist.constraints.unit_interval}
     support = dist.constraints.real
 
     def __init__(self, l1_ratio: Array) -> None:

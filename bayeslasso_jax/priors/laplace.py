@@ -27,7 +27,7 @@ class Laplace(Prior):
         return jnp.sum(jnp.abs(u)), jnp.zeros(())
 
     def draw_variances(self, u: Array, previous: Array, normal: Array, uniform: Array) -> Array:
-        """1/v is inverse Gaussian: the time that Brownian motion with drift |u| takes to reach 1."""
+        """1/v is inverse Gaussian: the time Brownian motion with drift |u| takes to reach 1."""
         return 1 / passage_time(normal[0], uniform[0], 1.0, jnp.abs(u))
 
 

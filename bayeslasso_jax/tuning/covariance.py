@@ -42,7 +42,8 @@ def expectation(
     sample_options["keep_local_scales"] = request.prior.local_scale() is not None
     posterior = sample(
         key,
-        *fixed.data[:2],
+        fixed.data.X,
+        fixed.data.y,
         fixed.prior,
         fixed.noise,
         family=family,

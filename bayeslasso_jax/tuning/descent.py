@@ -72,7 +72,7 @@ def tune(
         groups: one label per column, to tune a penalty weight for each label, or "features" for a
             weight each. They multiply any ``penalty_weights`` given.
         folds, seed: as for ``cross_validate``.
-        optimizer: any optax optimiser; by default Adam, with a decaying step. It is given the log
+        optimizer: any optax optimiser; by default a decaying, normalised step. It is given the log
             of the loss as a function of the logs of the hyperparameters.
         num_steps: how many gradient steps to take.
         lam: one more starting point to try.
@@ -117,7 +117,16 @@ def tune(
 
 @functools.cache
 def _default_optimizer(num_steps: int) -> optax.GradientTransformation:
-    return optax.adam(optax.cosine_decay_schedule(0.3, num_steps, 0.02), b1=0.5, b2=0.9)
+    """Like Adam, but with one normaliser for all the weights (NovoGrad).
+
+    Adam would move a weight that the folds say little about as fast as one that matters, and
+    stopping early could then no longer hold the former near 1.
+    """
+    return optax.chain(
+        optax.scale_by_novograd(b1=0.5, b2=0.9, eps=1e-12),
+        optax.stateless_with_tree_map(lambda step, _: step * step.size**0.5),
+        optax.scale_by_learning_rate(optax.cosine_decay_schedule(0.15, num_steps, 0.02)),
+    )
 
 
 def _coarse_path(inputs: Inputs, tune_l2: bool) -> tuple[Array, Array]:

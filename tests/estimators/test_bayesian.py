@@ -51,7 +51,7 @@ def test_a_pickle_keeps_every_digit_and_can_be_resumed(data):
 def test_a_prior_built_in_float32_is_widened(data):
     law = priors.park_casella(1.0, 1.78).scale
     prior = priors.Laplace(law, noise_scaled=True, weights=[1, 1, 1, 1, np.inf])
-    assert prior.weights.dtype == np.float32
+    assert prior.scale.base_dist.rate.dtype == np.float32
     model = BayesianLasso(prior, sigma2=dist.InverseGamma(1.0, 1.0), random_state=0)
     fitted = clone(model).fit(*data)
     assert fitted.posterior_.scale.dtype == fitted.posterior_.prior.weights.dtype == np.float64

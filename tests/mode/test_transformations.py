@@ -67,6 +67,7 @@ def test_the_derivative_is_the_closed_form_on_the_support(shape, factor):
     assert_allclose(reverse, factor * expected @ X[0], tol(1e-10, 5e-3))
 
 
+@pytest.mark.slow
 @pytest.mark.float64
 @pytest.mark.parametrize(
     ("shape", "family", "l2", "share"),
@@ -88,6 +89,13 @@ def test_second_derivatives_in_everything(shape, family, l2, share):
     check_grads(fit, arguments, order=2, modes=modes, eps=1e-6, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.float64
+def test_the_second_derivative_in_lam_and_l2():
+    X, y = regression(TALL)
+    check_grads(jax.jit(lambda v: bl.lasso(X, y, v[0], l2=v[1]).coef), (np.ones(2),), 2, ["fwd"])
+
+
+@pytest.mark.slow
 @pytest.mark.float64
 def test_the_default_path_is_differentiable_grid_and_all():
     X, y = regression(TALL)

@@ -59,8 +59,8 @@ def test_the_model_runs_under_nuts_and_predictive(reference):
 
 def test_the_model_runs_under_svi(reference):
     guide = autoguide.AutoMultivariateNormal(bl.model)
-    svi = SVI(bl.model, guide, numpyro.optim.Adam(lambda t: 0.05 / (1 + t / 200)), Trace_ELBO(4))
-    fitted = svi.run(KEY, 3000, X, Y, progress_bar=False).params
+    svi = SVI(bl.model, guide, numpyro.optim.Adam(lambda t: 0.05 / (1 + t / 1000)), Trace_ELBO(4))
+    fitted = svi.run(KEY, 20_000, X, Y, progress_bar=False).params
     assert_agrees(guide.sample_posterior(KEY, fitted, X, Y, sample_shape=(2000,)), reference, 0.4)
 
 

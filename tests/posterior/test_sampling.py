@@ -38,6 +38,7 @@ def test_the_default_prior_is_free_of_units():
     )
 
 
+@pytest.mark.slow
 def test_three_strong_signals_among_2000_columns_mix():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 2000))
