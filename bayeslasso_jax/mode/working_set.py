@@ -159,22 +159,32 @@ def _round(
         own, intercept, unbounded = _newton_run(
             part, lams, l2, first, start, progress.intercept, rung.dual
         )
+    # At a λ where a variable is just entering, rounding must not decide that it has.
+    dust = (jnp.abs(own) <= 4 * part.rounding(own, intercept)[:, None]) & (
+        part.thresholds(lams) > 0
+    )
+    own = jnp.where(dust, 0, own)
     coef = own if whole else jnp.zeros((length, p), own.dtype).at[:, members].set(own)
     if gram is not None and n >= p:
         fit = fit_from_gram(problem, gram, coef)
     else:
         fit = fit_from_rows(problem, own @ part.Z.T + intercept[:, None])
     gap, holds, pressure = certify(problem, lams, l2, coef, intercept, fit)
+    blamed = jnp.zeros(length, bool)
+    if not whole:
+        # A small gap can hide a missing column where the objective is flat, so none may want in.
+        blamed = jnp.any((pressure > 1) & jnp.ones(p, bool).at[members].set(False), 1)
+    # Rounding is accepted as an excuse only after a fresh start has failed to do better.
+    holds &= ~blamed & ((gap <= problem.tol * problem.null_objective) | (progress.spent >= _STALL))
 
     reached = jnp.min(jnp.where((row >= first) & ~holds & ~unbounded, row, length))
     latest = jnp.minimum(reached, length - 1)
-    priority, blamed = progress.priority, jnp.bool_(False)
+    priority = progress.priority
     if not whole:
         ahead = jnp.max(jnp.where((row >= latest)[:, None], pressure, 0), 0)
         urgent = pressure[latest] > 1
         priority = _rank(jnp.where(urgent, 1e3 * pressure[latest], jnp.minimum(ahead, 1e3)))
-        blamed = jnp.any(urgent.at[members].set(False))
-    spent = jnp.where(reached > first, 0, progress.spent + jnp.where(blamed, 1, _STALL))
+    spent = jnp.where(reached > first, 0, progress.spent + jnp.where(blamed[latest], 1, _STALL))
     gives_up = spent >= _PATIENCE
 
     status = jnp.where(holds, Status.OK.value, Status.NOT_CONVERGED.value)

@@ -30,7 +30,12 @@ class NutsSampler:
 
     @classmethod
     def build(cls, target: Target, target_accept: Any, num_warmup: int) -> "NutsSampler":
-        left, singular_values, directions = jnp.linalg.svd(target.Z, full_matrices=False)
+        n, p = target.Z.shape
+        left, singular_values, directions = jnp.zeros((n, 0)), jnp.zeros(0), jnp.zeros((0, p))
+        # Classes that many columns can separate say far less than the curvature at zero suggests,
+        # and whitening by it would hurt. Those stay non-centred.
+        if target.family.quadratic or n >= 5 * p:
+            left, singular_values, directions = jnp.linalg.svd(target.Z, full_matrices=False)
         directions = jnp.pad(directions, ((0, 0), (0, target.basis.shape[1])))
         projections = target.family.quadratic * (target.y @ left)
         geometry = Geometry(directions, singular_values, projections)
