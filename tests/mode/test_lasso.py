@@ -38,7 +38,9 @@ def test_matches_scikit_learn_with_exact_zeros(shape, l2):
 
 def test_logistic_matches_scikit_learn():
     X, y = regression(TALL, family="binomial")
-    rival = LogisticRegression(C=1 / 2.0, l1_ratio=1, solver="saga", tol=1e-12, max_iter=10**6)
+    # scikit-learn 1.10 replaces C by its inverse.
+    penalty = {"alpha": 2.0} if "alpha" in LogisticRegression().get_params() else {"C": 1 / 2.0}
+    rival = LogisticRegression(**penalty, l1_ratio=1, solver="saga", tol=1e-12, max_iter=10**6)
     close(bl.lasso(X, y, 2.0, family="binomial").coef, rival.fit(X, y).coef_[0], 1e-7)
 
 
