@@ -20,11 +20,11 @@ import jax, common; jax.config.update("jax_enable_x64", True); X, y = common.syn
 print(middle - began, common.timed(lambda: bl.{call}, 0).first)
 """
 GROWTH = """
-import resource, jax, common, numpy as np, bayeslasso_jax as bl
+import jax, common, numpy as np, bayeslasso_jax as bl
 jax.config.update("jax_enable_x64", True); X, y = common.synthetic({n}, {p})
 lams = np.abs((y - y.mean()) @ X).max() * np.geomspace(1, 1e-2, 100)
 seconds = common.timed(lambda: bl.lasso_path(X, y, lams)).seconds
-print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+print(seconds, common.peak_megabytes())
 """
 
 

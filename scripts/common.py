@@ -30,6 +30,11 @@ def timed(call: Callable[[], Any], budget: float = 1.0, warm: bool = True) -> Ti
     return Timed(min(times), times[0], result)
 
 
+def peak_megabytes() -> float:
+    """Of this process, on Linux. ``getrusage`` would count the parent's peak as well."""
+    return float(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
 def parser_with_data(description: str | None, names: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="a folder of NAME.npz files that hold X and y")

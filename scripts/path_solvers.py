@@ -1,13 +1,12 @@
 """One solver on one path, in a process of its own: SOLVER FOLDER. ``bench_path.py`` runs this."""
 
-import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import timed
+from common import peak_megabytes, timed
 
 Solver = Callable[[], tuple[Any, Any]]
 
@@ -63,7 +62,7 @@ def main() -> None:
     X = np.fromfile(folder / "X").reshape(len(y), -1)
     solver = make_solver(name, X, y, lams, (folder / "family").read_text())
     seconds, first, (coef, intercept) = timed(solver, warm=name == "ours")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = peak_megabytes()
     np.concatenate([[seconds, first, peak], intercept, np.ravel(coef)]).tofile(folder / "answer")
 
 
