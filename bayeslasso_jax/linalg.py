@@ -3,21 +3,26 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.lapack import in_small_batches
+
 
 def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
     return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + diagonal, matrix)
 
 
+@in_small_batches
 def cholesky(matrix: Array) -> Array:
     """The lower factor, or NaN. Only the lower triangle is read."""
     return lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
+@in_small_batches
 def solve_lower(factor: Array, rhs: Array) -> Array:
     """L⁻¹ rhs."""
     return lax.linalg.triangular_solve(factor, rhs, left_side=True, lower=True)
 
 
+@in_small_batches
 def solve_upper(factor: Array, rhs: Array) -> Array:
     """L⁻ᵀ rhs."""
     return lax.linalg.triangular_solve(factor, rhs, left_side=True, lower=True, transpose_a=True)
@@ -26,6 +31,24 @@ def solve_upper(factor: Array, rhs: Array) -> Array:
 def cholesky_solve(factor: Array, rhs: Array) -> Array:
     """(LLᵀ)⁻¹ rhs."""
     return solve_upper(factor, solve_lower(factor, rhs))
+
+
+@in_small_batches
+def qr(matrix: Array) -> tuple[Array, ...]:
+    """Orthonormal columns Q and an upper triangle R whose product is the matrix."""
+    return tuple(jnp.linalg.qr(matrix))
+
+
+@in_small_batches
+def qr_triangle(matrix: Array) -> Array:
+    """R, without the cost of Q."""
+    return jnp.linalg.qr(matrix, mode="r")
+
+
+@in_small_batches
+def svd(matrix: Array) -> tuple[Array, ...]:
+    """The thin U, D and Vᵀ."""
+    return tuple(jnp.linalg.svd(matrix, full_matrices=False))
 
 
 def gram(columns: Array) -> Array:

@@ -1,10 +1,11 @@
 """One process of a run over several devices and hosts: FOLDER PORT PROCESSES INDEX."""
 
+import pickle
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import bayeslasso_jax as bl
 
@@ -25,6 +26,24 @@ def member(key):
     return bl.lasso(data[:, 1:], data[:, 0] + data[:, 1], 2.0).coef
 
 
+def posterior_mean(key):
+    """A hundred of these are a batch of factorisations large enough to hang several devices."""
+    X = jax.random.normal(key, (400, 12))
+    y = X[:, 0] + 0.1 * jax.random.normal(jax.random.fold_in(key, 1), (400,))
+    return bl.sample(key, X, y, num_chains=2, num_warmup=20, num_samples=20).coef[..., 0].mean()
+
+
+def own_factorisation(key):
+    return jnp.linalg.cholesky(4 * jnp.eye(60) + 0 * jax.random.normal(key)).trace()
+
+
+def on_devices(fn, keys):
+    return bl.batched(lambda key: (fn(key), jax.lax.axis_index("members")))(keys)
+
+
 if __name__ == "__main__":
-    results, devices = bl.batched(lambda key: (member(key), jax.lax.axis_index("members")))(KEYS)
-    np.savez(f"{sys.argv[1]}/{sys.argv[4]}.npz", results=results, devices=jnp.asarray(devices))
+    many = jax.random.split(jax.random.key(1), 300)
+    found = {"modes": on_devices(member, KEYS), "own": on_devices(own_factorisation, many)}
+    if int(sys.argv[3]) == 1:
+        found["chains"] = on_devices(posterior_mean, many)
+    Path(sys.argv[1], sys.argv[4]).write_bytes(pickle.dumps(found))

@@ -1,4 +1,5 @@
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -43,9 +44,15 @@ def test_devices_and_hosts_give_the_results_of_vmap(expected, tmp_path, processe
         for worker in workers:
             worker.kill()
     for k in range(processes):
-        saved = np.load(tmp_path / f"{k}.npz")
-        assert_allclose(saved["results"], expected, atol=tol(1e-9, 1e-3))
-        assert set(saved["devices"]) == set(range(processes * devices))
+        found = pickle.loads((tmp_path / str(k)).read_bytes())
+        assert_allclose(found["modes"][0], expected, atol=tol(1e-9, 1e-3))
+        assert set(found["modes"][1]) == set(range(processes * devices))
+        # The user's own factorisations get one device on each host, and ours get them all.
+        assert_allclose(found["own"][0], 120)
+        assert set(found["own"][1]) == set(range(processes))
+    if processes == 1:
+        assert_allclose(found["chains"][0], 1, atol=0.05)
+        assert set(found["chains"][1]) == set(range(devices))
 
 
 def test_a_failed_member_is_flagged_and_it_compiles_once(compilations):

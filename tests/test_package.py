@@ -15,7 +15,7 @@ ROOT = Path(bayeslasso_jax.__file__).parent
 LAYERS = [
     {"brownian"},
     {"tracing", "status", "checks", "linalg", "conventions", "normal_tail", "normal_means"}
-    | {"families", "data", "priors"},
+    | {"families", "data", "priors", "lapack", "progress"},
     {"mode"},
     {"posterior"},
     {"tuning"},
@@ -52,7 +52,7 @@ def test_importing_loads_no_host_library_and_changes_no_setting():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize("name", ["normal_means", "mode.estimates", "batch"])
+@pytest.mark.parametrize("name", ["normal_means", "mode.estimates", "batch.mapping"])
 def test_docstring_examples(name):
     results = doctest.testmod(importlib.import_module(f"bayeslasso_jax.{name}"))
     assert results.attempted and not results.failed

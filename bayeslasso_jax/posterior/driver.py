@@ -18,11 +18,11 @@ import numpy as np
 import psutil
 from jax import Array, lax
 from threadpoolctl import ThreadpoolController
-from tqdm.auto import tqdm
 
 from bayeslasso_jax import checks
 from bayeslasso_jax.posterior.chain import Sampler
 from bayeslasso_jax.posterior.target import Frame
+from bayeslasso_jax.progress import progress_bar
 from bayeslasso_jax.tracing import compiled, is_traced, runs_in_lockstep
 
 
@@ -123,8 +123,7 @@ def run(
     if is_traced(chains):
         states, record = _run_traced(chains, skip=skip, num_samples=num_samples, thin=thin)
     else:
-        hidden = None if progress is None else not progress
-        with tqdm(total=total * len(chains.keys), unit="sweep", disable=hidden, leave=False) as bar:
+        with progress_bar(total * len(chains.keys), "sweep", progress) as bar:
             states, record = _run_eager(chains, skip, num_samples, thin, bar.update)
     return chains._replace(states=states, iteration=chains.iteration + total), record
 

@@ -12,6 +12,7 @@ from numpyro.distributions import biject_to
 from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, potential_energy
 
+from bayeslasso_jax import linalg
 from bayeslasso_jax.posterior.chain import Draw
 from bayeslasso_jax.posterior.numpyro_model import sample_parameters
 from bayeslasso_jax.posterior.target import Target, starting_point
@@ -35,7 +36,7 @@ class NutsSampler:
         # Classes that many columns can separate say far less than the curvature at zero suggests,
         # and whitening by it would hurt. Those stay non-centred.
         if target.family.quadratic or n >= 5 * p:
-            left, singular_values, directions = jnp.linalg.svd(target.Z, full_matrices=False)
+            left, singular_values, directions = linalg.svd(target.Z)
         directions = jnp.pad(directions, ((0, 0), (0, target.basis.shape[1])))
         projections = target.family.quadratic * (target.y @ left)
         geometry = Geometry(directions, singular_values, projections)

@@ -48,7 +48,7 @@ def compress(Z: Array, y: Array) -> System:
     blocks = jnp.pad(jnp.column_stack([Z, y]), ((0, -n % rows), (0, 0))).reshape(-1, rows, p + 1)
 
     def absorb(triangle: Array, block: Array) -> tuple[Array, None]:
-        return jnp.linalg.qr(jnp.vstack([triangle, block]), mode="r"), None
+        return linalg.qr_triangle(jnp.vstack([triangle, block])), None
 
     triangle, _ = lax.scan(absorb, jnp.zeros((p + 1, p + 1)), blocks)
     return System(triangle[:p, :p], triangle[:p, p], triangle[p, p] ** 2)

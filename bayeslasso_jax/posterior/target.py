@@ -177,7 +177,7 @@ def prepare(request: Request) -> tuple[Target, Frame]:
     basis, to_unshrunk, independent = flat / lengths, jnp.diag(1 / lengths), jnp.bool_(True)
     x_overlap, y_overlap = jnp.zeros((layout.size, p)), jnp.zeros(layout.size)
     if layout.unshrunk:
-        basis, triangle = jnp.linalg.qr(basis)
+        basis, triangle = linalg.qr(basis)
         to_unshrunk = to_unshrunk @ linalg.solve_upper(triangle.T, jnp.eye(layout.size))
         independent = jnp.all(jnp.abs(jnp.diagonal(triangle)) > _least_pivot())
         x_overlap, y_overlap = basis.T @ Z, family.quadratic * (y @ basis)

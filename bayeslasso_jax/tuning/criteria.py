@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
 from bayeslasso_jax import checks, linalg
@@ -59,6 +60,11 @@ def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
     return _leave_each_out(inputs, lams[0], solution)
 
 
+def _quadratic_forms(matrix: Array, columns: Array) -> Array:
+    """cᵀ matrix⁻¹ c for each column c, by JAX's own routines, which can be differentiated."""
+    return jnp.sum(solve_triangular(jnp.linalg.cholesky(matrix), columns, lower=True) ** 2, 0)
+
+
 @compiled()
 def _leave_each_out(inputs: Inputs, lam: Array, solution: path.Solution) -> Array:
     problem, units = prepare(inputs)
@@ -76,14 +82,13 @@ def _leave_each_out(inputs: Inputs, lam: Array, solution: path.Solution) -> Arra
         kind, members = lax.top_k(rank, min(p, 2 * n))
         hessian = linalg.add_diagonal(linalg.gram(design[:, members]), ridge[members])
         kept, _ = independent_factor(lax.stop_gradient(hessian), kind > 0)
-        factor = jnp.linalg.cholesky(jnp.where(kept & kept[:, None], hessian, jnp.eye(len(kept))))
-        return jnp.sum(linalg.solve_lower(factor, (rows[:, members] * kept).T) ** 2, 0)
+        hessian = jnp.where(kept & kept[:, None], hessian, jnp.eye(len(kept)))
+        return _quadratic_forms(hessian, (rows[:, members] * kept).T)
 
     def by_rows() -> Array:
         inverse = jnp.where(rank > 0, 1 / jnp.where(ridge > 0, ridge, 1), 0)
-        factor = jnp.linalg.cholesky(linalg.add_diagonal((design * inverse) @ design.T, 1.0))
-        explained = linalg.solve_lower(factor, (design * inverse) @ rows.T)
-        return rows**2 @ inverse - jnp.sum(explained**2, 0)
+        kernel = linalg.add_diagonal((design * inverse) @ design.T, 1.0)
+        return rows**2 @ inverse - _quadratic_forms(kernel, (design * inverse) @ rows.T)
 
     overflows = (jnp.count_nonzero(rank) > 2 * n) & (inputs.l2 > 0)
     variance = lax.cond(overflows, by_rows, by_columns) if p > 2 * n else by_columns()

@@ -1,0 +1,62 @@
+"""The arguments of a batched call, as NumPy arrays on the host."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def unwrap_keys(leaves: list[Any]) -> tuple[list[Any], list[Any]]:
+    """NumPy cannot hold typed keys, so they travel as their bits, beside their kind."""
+    kinds = [jax.random.key_impl(x) if _is_key(x) else None for x in leaves]
+    return [jax.random.key_data(x) if _is_key(x) else x for x in leaves], kinds
+
+
+def wrap_keys(leaves: Sequence[Any], kinds: list[Any]) -> list[Any]:
+    pairs = zip(leaves, kinds, strict=True)
+    return [x if kind is None else jax.random.wrap_key_data(x, impl=kind) for x, kind in pairs]
+
+
+class Arguments:
+    """The leaves of the arguments on the host, with the batch axis of each mapped one first."""
+
+    def __init__(self, args: tuple, in_axes: Any) -> None:
+        self.structure: Any
+        leaves, self.structure = jax.tree.flatten(args)
+        prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+        try:
+            spread = jax.tree.broadcast(prefix, args, is_leaf=lambda axis: axis is None)
+        except ValueError as error:
+            raise ValueError(f"in_axes {in_axes} does not match {len(args)} arguments") from error
+        axes = self.structure.flatten_up_to(spread)
+        leaves = [x if isinstance(x, jax.Array) else np.asarray(x) for x in leaves]
+        for x, axis in zip(leaves, axes, strict=True):
+            if axis is not None and not -x.ndim <= axis < x.ndim:
+                raise ValueError(f"in_axes asks for axis {axis} of an argument of shape {x.shape}")
+        axes = [
+            axis if axis is None else axis % x.ndim for x, axis in zip(leaves, axes, strict=True)
+        ]
+        leaves, self.kinds = unwrap_keys(leaves)
+        self.mapped = [axis is not None for axis in axes]
+        self.leaves = [
+            np.asarray(x) if axis is None else np.moveaxis(np.asarray(x), axis, 0)
+            for x, axis in zip(leaves, axes, strict=True)
+        ]
+        sizes = sorted({len(x) for x in self.own()})
+        if len(sizes) != 1 or sizes == [0]:
+            raise ValueError(f"The mapped arguments must share one positive length, not {sizes}")
+        self.size = sizes[0]
+
+    def own(self) -> list[np.ndarray]:
+        return [x for x, mapped in zip(self.leaves, self.mapped, strict=True) if mapped]
+
+    def signature(self) -> Any:
+        pairs = zip(self.leaves, self.mapped, strict=True)
+        shapes = tuple((x.shape[mapped:], x.dtype, mapped) for x, mapped in pairs)
+        return self.structure, shapes, tuple(self.kinds)

@@ -1,0 +1,150 @@
+"""A function compiled for one chunk of a batch, and the loop that feeds it."""
+
+import collections
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from bayeslasso_jax import lapack
+from bayeslasso_jax.batch.arguments import Arguments, unwrap_keys, wrap_keys
+from bayeslasso_jax.progress import progress_bar
+
+_SPLIT, _WHOLE = PartitionSpec("members"), PartitionSpec()
+_MOST_PER_DEVICE = {"cpu": 256, "other": 16384}
+"""Larger chunks gain nothing: on a CPU they only outgrow the cache."""
+_WORKSPACE = 16
+"""A first guess at the memory that a member needs, as a multiple of its inputs."""
+
+
+class Program:
+    """``fn`` compiled for one chunk."""
+
+    def __init__(
+        self, fn: Any, arguments: Arguments, mesh: Mesh, per_device: int, most: int
+    ) -> None:
+        self.mesh, self.per_device, self.most = mesh, per_device, most
+        self.chunk = per_device * mesh.size
+        self.structure: Any = None
+        specs = [_SPLIT if mapped else _WHOLE for mapped in arguments.mapped]
+
+        def member(*leaves: Any) -> list[Any]:
+            out = fn(*arguments.structure.unflatten(wrap_keys(leaves, arguments.kinds)))
+            out, self.structure = jax.tree.flatten(out)
+            out, self.kinds = unwrap_keys([jnp.asarray(x) for x in out])
+            return out
+
+        many = jax.vmap(member, [0 if mapped else None for mapped in arguments.mapped])
+        # The members never interact, so there is nothing for shard_map's variance check to protect.
+        spread = jax.shard_map(
+            many, mesh=mesh, in_specs=tuple(specs), out_specs=_SPLIT, check_vma=False
+        )
+        gathered = NamedSharding(mesh, _WHOLE if mesh.is_multi_process else _SPLIT)
+        self.shardings = [NamedSharding(mesh, spec) for spec in specs]
+        shapes = [
+            jax.ShapeDtypeStruct(
+                (self.chunk, *x.shape[1:]) if mapped else x.shape,
+                jax.dtypes.canonicalize_dtype(x.dtype),
+                sharding=sharding,
+            )
+            for x, mapped, sharding in zip(
+                arguments.leaves, arguments.mapped, self.shardings, strict=True
+            )
+        ]
+        self.lowered = jax.jit(spread, out_shardings=gathered).lower(*shapes)
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        return self.lowered.compile()
+
+    def suits(self, share: int) -> bool:
+        return self.per_device / 2 <= min(share, self.most) <= 2 * self.per_device
+
+    def bytes_per_device(self) -> int:
+        """Two chunks are in flight, of which one is running."""
+        use = self.compiled.memory_analysis()
+        return use.temp_size_in_bytes + 2 * (use.argument_size_in_bytes + use.output_size_in_bytes)
+
+    def run(self, arguments: Arguments, progress: bool | None) -> Any:
+        size, shapes = arguments.size, self.compiled.out_info
+        needed = size * sum(math.prod(s.shape[1:]) * s.dtype.itemsize for s in shapes)
+        if needed > (available := psutil.virtual_memory().available):
+            raise ValueError(
+                f"The results need {needed / 1e9:.3g} GB of memory and {available / 1e9:.3g} GB is "
+                "available. Have fn return only what is needed, such as means instead of draws."
+            )
+        results = [np.empty((size, *s.shape[1:]), s.dtype) for s in shapes]
+        placed = list(zip(arguments.leaves, arguments.mapped, self.shardings, strict=True))
+        shared = [None if mapped else _place(x, sharding) for x, mapped, sharding in placed]
+
+        def launch(start: int) -> list[jax.Array]:
+            # The last chunk is filled with copies of the last member, which is sure to be valid.
+            rows: Any = slice(start, start + self.chunk)
+            if rows.stop > size:
+                rows = np.minimum(np.arange(start, rows.stop), size - 1)
+            pairs = zip(placed, shared, strict=True)
+            return self.compiled(*(_place(x[rows], s) if m else c for (x, m, s), c in pairs))
+
+        in_flight: collections.deque = collections.deque()
+        with progress_bar(size, "member", False if jax.process_index() else progress) as bar:
+            for start in range(0, size, self.chunk):
+                in_flight.append((start, launch(start)))
+                # The next chunk is under way while this one is copied to the host.
+                while len(in_flight) > (start + self.chunk < size):
+                    first, outputs = in_flight.popleft()
+                    count = min(self.chunk, size - first)
+                    for result, output in zip(results, outputs, strict=True):
+                        result[first : first + count] = np.asarray(output)[:count]
+                    bar.update(count)
+        return self.structure.unflatten(wrap_keys(results, self.kinds))
+
+
+def _place(values: np.ndarray, sharding: NamedSharding) -> jax.Array:
+    """Each process hands its own devices their parts."""
+    values = np.asarray(values, jax.dtypes.canonicalize_dtype(values.dtype))
+    return jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
+
+
+def _safe_program(fn: Any, arguments: Arguments, mesh: Mesh, per_device: int, most: int) -> Program:
+    """Use one CPU device on each host if ``fn`` has factorisations that would hang several."""
+    program = Program(fn, arguments, mesh, per_device, most)
+    one_each = {device.process_index: device for device in mesh.devices.flat}
+    if len(one_each) == mesh.size or not lapack.has_large_batch(program.lowered):
+        return program
+    mesh = Mesh(np.array(list(one_each.values())), mesh.axis_names)
+    return Program(fn, arguments, mesh, per_device, most)
+
+
+def fit_program(
+    fn: Any, arguments: Arguments, mesh: Mesh, chunk_size: int | None, memory: float | None
+) -> Program:
+    """Compile for a guessed chunk, and again only if the compiler says that it will not fit."""
+    if chunk_size is not None:
+        return _safe_program(fn, arguments, mesh, chunk_size, chunk_size)
+    device = mesh.local_devices[0]
+    if memory is None:
+        host_share = psutil.virtual_memory().available / len(mesh.local_devices)
+        memory = 0.5 * (device.memory_stats() or {}).get("bytes_limit", host_share)
+    if mesh.is_multi_process:
+        memory = float(np.min(multihost_utils.process_allgather(np.float32(memory))))
+    guess = memory / (_WORKSPACE * sum(x[:1].nbytes for x in arguments.own()) + 1)
+    most = max(min(int(guess), _MOST_PER_DEVICE.get(device.platform, _MOST_PER_DEVICE["other"])), 1)
+    share = math.ceil(arguments.size / mesh.size)
+    while True:
+        per_device = math.ceil(share / math.ceil(share / most))
+        program = _safe_program(fn, arguments, mesh, per_device, most)
+        used = program.bytes_per_device()
+        if used <= memory:
+            return program
+        if program.per_device == 1:
+            raise ValueError(
+                f"One member needs {used / 1e9:.3g} GB of memory, and memory allows "
+                f"{memory / 1e9:.3g} GB. Make the members smaller, or raise memory."
+            )
+        most = max(int(0.9 * program.per_device * memory / used), 1)

@@ -1,0 +1,62 @@
+"""Keeps batches of factorisations from hanging a CPU.
+
+jaxlib hands a large batch of matrices to XLA's threads, and waits for them. If every one of those
+threads does so at once, as happens with a device for each core, they all wait for ever. One
+matrix, or a batch that is little work, is done on the spot.
+"""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from bayeslasso_jax.tracing import runs_in_lockstep
+
+R = TypeVar("R")
+
+_LITTLE_WORK = 20_000
+"""Multiplications: a tenth of where jaxlib 0.10 to 0.12 turn to the threads."""
+
+
+def _safe_batch(shapes: Sequence[Sequence[int]]) -> int:
+    """How many calls may go together, given the shapes of one's matrix and other arguments."""
+    work = max(map(math.prod, shapes)) * min(shapes[0])
+    return max(_LITTLE_WORK // max(work, 1), 1)
+
+
+def in_small_batches(fn: Callable[..., R]) -> Callable[..., R]:
+    """Make ``vmap`` of ``fn(matrix, ...)`` safe on a CPU. The result is not for differentiating."""
+
+    @custom_vmap
+    def stacked(*args: Array) -> R:
+        batch = args[0].shape[:-2]
+        if not batch:
+            return fn(*args)
+        shapes = [x.shape[len(batch) :] for x in args]
+        flat = [x.reshape(math.prod(batch), *shape) for x, shape in zip(args, shapes, strict=True)]
+        out = lax.map(lambda own: fn(*own), flat, batch_size=_safe_batch(shapes))
+        return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), out)
+
+    @stacked.def_vmap
+    def _(size: int, batched: list[bool], *args: Array) -> tuple[R, Any]:
+        pairs = zip(args, batched, strict=True)
+        out = stacked(*(x if b else jnp.broadcast_to(x, (size, *x.shape)) for x, b in pairs))
+        return out, jax.tree.map(lambda _: True, out)
+
+    return functools.wraps(fn)(lambda *args: (fn if runs_in_lockstep() else stacked)(*args))
+
+
+def has_large_batch(program: jax.stages.Lowered) -> bool:
+    """Whether the program calls LAPACK on a batch that ``in_small_batches`` would have split."""
+    for operands in re.findall(r"custom_call @lapack_.* : \((.*)\) ->", program.as_text()):
+        sizes = [[*map(int, re.findall(r"(\d+)x", tensor))] for tensor in operands.split(",")]
+        batch = sizes[0][:-2]
+        if batch and math.prod(batch) > _safe_batch([size[len(batch) :] for size in sizes]):
+            return True
+    return False

@@ -1,0 +1,14 @@
+"""The progress bar of the loops that run on the host."""
+
+import warnings
+
+from tqdm import TqdmWarning
+
+# In a notebook without ipywidgets, tqdm warns as it falls back on a bar of text, which is enough.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    from tqdm.auto import tqdm
+
+
+def progress_bar(total: int, unit: str, show: bool | None) -> tqdm:
+    """With ``show`` None, the bar appears only on a terminal."""
+    return tqdm(total=total, unit=unit, disable=None if show is None else not show, leave=False)
