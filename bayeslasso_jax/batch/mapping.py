@@ -40,7 +40,8 @@ def batched(
         progress: show a progress bar; None shows one only on a terminal.
 
     Example:
-        >>> batched(jnp.dot, in_axes=(0, None), chunk_size=2)(jnp.eye(3), jnp.arange(3.0)).tolist()
+        >>> products = batched(jax.numpy.dot, in_axes=(0, None), chunk_size=2)
+        >>> products(np.eye(3), np.arange(3.0)).tolist()
         [0.0, 1.0, 2.0]
     """
     if chunk_size is not None:
