@@ -23,12 +23,12 @@ class Fit(NamedTuple):
 class Certificate(NamedTuple):
     gap: Array
     holds: Array
-    pressure: Array
-    """Each gradient over its threshold: above 1, a zero coefficient should not be zero."""
+    slack: Array
+    """The allowance for rounding in each gradient."""
 
 
 def fit_from_rows(problem: Problem, eta: Array) -> Fit:
-    residual = problem.weights * problem.family.residual(problem.y, eta)
+    residual = problem.residual(eta)
     # Centring has already solved for the intercept of a quadratic loss.
     fits_level = problem.fit_intercept & (not problem.family.quadratic)
     level = jnp.where(fits_level, jnp.sum(residual, -1) / jnp.sqrt(jnp.sum(problem.weights)), 0)
@@ -39,6 +39,11 @@ def fit_from_gram(problem: Problem, gram: Array, coef: Array) -> Fit:
     gradient = problem.null_gradient - coef @ gram
     loss = problem.null_objective - 0.5 * jnp.sum(coef * (problem.null_gradient + gradient), -1)
     return Fit(jnp.maximum(loss, 0), gradient, jnp.zeros_like(loss))
+
+
+def pressure(problem: Problem, lams: Array, gradient: Array, slack: Array) -> Array:
+    """Each gradient over its threshold: above 1, a zero coefficient should not be zero."""
+    return problem.pull(gradient) / (problem.thresholds(lams) + slack[..., None])
 
 
 def certify(
@@ -53,8 +58,7 @@ def certify(
     thresholds, ridge = problem.thresholds(lams), l2[..., None] * problem.ridge
     slack = _ROUNDINGS * problem.rounding(coef, intercept) + jnp.finfo(coef.dtype).tiny
     gradient = fit.gradient - ridge * coef
-    pressure = problem.pull(gradient) / (thresholds + slack[..., None])
-    shrink = 1 / jnp.maximum(jnp.max(pressure, -1), 1)
+    shrink = 1 / jnp.maximum(jnp.max(pressure(problem, lams, gradient, slack), -1), 1)
     shrink = jnp.where(jnp.abs(fit.level) <= slack, shrink, 0)
 
     loss = fit.loss + 0.5 * jnp.sum(ridge * coef**2, -1)
@@ -64,4 +68,4 @@ def certify(
     excused = jnp.minimum(
         slack * jnp.sum(jnp.abs(coef), -1), 100 * problem.tol * problem.null_objective
     )
-    return Certificate(gap, gap <= problem.tol * problem.null_objective + excused, pressure)
+    return Certificate(gap, gap <= problem.tol * problem.null_objective + excused, slack)

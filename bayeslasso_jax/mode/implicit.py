@@ -33,8 +33,7 @@ def _tangents(primals: tuple, tangents: tuple) -> tuple:
     Z, support = problem.Z, rank > 0
 
     def stationarity(problem: Problem, lams: Array, l2: Array) -> tuple[Array, Array]:
-        eta = coef @ problem.Z.T + intercept[:, None]
-        residual = problem.weights * problem.family.residual(problem.y, eta)
+        residual = problem.residual(coef @ problem.Z.T + intercept[:, None])
         penalty = problem.thresholds(lams) * jnp.sign(coef) + l2[..., None] * problem.ridge * coef
         level = jnp.where(problem.fit_intercept, jnp.sum(residual, -1), 0)
         return jnp.where(support, residual @ problem.Z - penalty, 0), level

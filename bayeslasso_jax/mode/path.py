@@ -10,7 +10,6 @@ from jax import Array
 from bayeslasso_jax import checks
 from bayeslasso_jax.data import as_matrix, column_names
 from bayeslasso_jax.mode import working_set
-from bayeslasso_jax.mode.certificate import fit_from_rows
 from bayeslasso_jax.mode.implicit import with_derivative
 from bayeslasso_jax.mode.problem import Inputs, Problem, Units, prepare
 from bayeslasso_jax.status import Status, raise_on_failure
@@ -138,7 +137,7 @@ def _grid(problem: Problem, unpenalised: Any, min_ratio: Array | None, num_lams:
     if unpenalised is not None:
         lams, l2, rows = unpenalised
         coef, intercept = with_derivative((problem, lams, l2), rows.coef, rows.intercept)
-        gradient = fit_from_rows(problem, problem.Z @ coef[0] + intercept[0]).gradient
+        gradient = problem.residual(problem.Z @ coef[0] + intercept[0]) @ problem.Z
     penalised = problem.l1 > 0
     entry = jnp.where(penalised, problem.pull(gradient), 0) / jnp.where(penalised, problem.l1, 1)
     if min_ratio is None:

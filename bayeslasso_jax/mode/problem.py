@@ -52,6 +52,10 @@ class Problem(NamedTuple):
         largest = jnp.finfo(self.Z.dtype).max
         return jnp.minimum(jnp.minimum(lam, largest)[..., None] * self.l1, largest)
 
+    def residual(self, eta: Array) -> Array:
+        """The downhill gradient of the weighted loss in eta."""
+        return self.weights * self.family.residual(self.y, eta)
+
     def pull(self, gradient: Array) -> Array:
         """How hard the gradient pulls a zero coefficient in a direction that it may go."""
         return jnp.where(self.positive, gradient, jnp.abs(gradient))

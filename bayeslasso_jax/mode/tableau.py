@@ -15,6 +15,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax import linalg
+
 
 class Tableau(NamedTuple):
     """T = base − Σₖ inverse_pivotsₖ updatesₖ updatesₖᵀ − 2 diag(swept), on a unit diagonal.
@@ -52,6 +54,11 @@ class Tableau(NamedTuple):
             swept=self.swept ^ (here & wanted),
         )
         return pivoted, extra - update * (extra[j] * inverse)
+
+    def inverse(self) -> Array:
+        """G[A, A]⁻¹ in G's own units, and zero off the support."""
+        unit = jnp.where(self.swept, 1 / self.scale, 0)
+        return -linalg.add_diagonal(self.flush().base, -2.0) * unit * unit[:, None]
 
     def is_full(self) -> Array:
         return self.pending == len(self.updates)

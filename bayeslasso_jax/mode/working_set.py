@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bayeslasso_jax import linalg
-from bayeslasso_jax.mode import newton, tableau
-from bayeslasso_jax.mode.certificate import certify, fit_from_gram, fit_from_rows
+from bayeslasso_jax.mode import newton, runs
+from bayeslasso_jax.mode.certificate import certify, fit_from_gram, fit_from_rows, pressure
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.proximal import first_guess
 from bayeslasso_jax.status import Status
@@ -120,9 +120,9 @@ def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
     )
 
 
-def _rank(pressure: Array) -> Array:
+def _rank(urge: Array) -> Array:
     """A float32 in the same order, because only float32 has a fast ``top_k`` on a CPU."""
-    return jnp.clip(pressure, 0, 1e37).astype(jnp.float32)
+    return jnp.clip(urge, 0, 1e37).astype(jnp.float32)
 
 
 def _find_support(
@@ -133,6 +133,29 @@ def _find_support(
     status = jnp.where(exact, Status.OK.value, progress.rows.status)
     rows = progress.rows._replace(coef=coef[None], gap=gap[None], status=status)
     return progress._replace(rows=rows, done=progress.done + exact, coef=coef)
+
+
+def _run(
+    part: Problem,
+    gram: Array | None,
+    lams: Array,
+    l2: Array,
+    first: Array,
+    start: Array,
+    intercept: Array,
+    rung: Rung,
+) -> runs.Run:
+    if part.family.quadratic and not rung.dual:
+        run = runs.quadratic_run(
+            part, _gram(part) if gram is None else gram, lams, l2, first, start
+        )
+    else:
+        cold = newton.cold_start(part, start, intercept, rung.dual)
+        run = runs.newton_run(part, lams, l2, first, cold)
+    # At a λ where a variable is just entering, rounding must not decide that it has.
+    effect = jnp.abs(run.coef) * (1 + l2 * part.ridge)
+    dust = effect <= 4 * part.rounding(run.coef, run.intercept)[:, None]
+    return run._replace(coef=jnp.where(dust & (part.thresholds(lams) > 0), 0, run.coef))
 
 
 def _round(
@@ -152,28 +175,18 @@ def _round(
     else:
         _, members = lax.top_k(jnp.where(progress.coef != 0, jnp.inf, progress.priority), rung.size)
         part, start = problem.columns(members), progress.coef[members]
-    if problem.family.quadratic and not rung.dual:
-        own = _quadratic_run(part, _gram(part) if gram is None else gram, lams, l2, first, start)
-        intercept, unbounded = jnp.zeros_like(lams), jnp.zeros(length, bool)
-    else:
-        own, intercept, unbounded = _newton_run(
-            part, lams, l2, first, start, progress.intercept, rung.dual
-        )
-    # At a λ where a variable is just entering, rounding must not decide that it has.
-    dust = (jnp.abs(own) <= 4 * part.rounding(own, intercept)[:, None]) & (
-        part.thresholds(lams) > 0
+    own, intercept, unbounded = _run(part, gram, lams, l2, first, start, progress.intercept, rung)
+    eta = own @ part.Z.T + intercept[:, None]
+    fit = (
+        fit_from_gram(part, gram, own) if gram is not None and n >= p else fit_from_rows(part, eta)
     )
-    own = jnp.where(dust, 0, own)
-    coef = own if whole else jnp.zeros((length, p), own.dtype).at[:, members].set(own)
-    if gram is not None and n >= p:
-        fit = fit_from_gram(problem, gram, coef)
-    else:
-        fit = fit_from_rows(problem, own @ part.Z.T + intercept[:, None])
-    gap, holds, pressure = certify(problem, lams, l2, coef, intercept, fit)
-    blamed = jnp.zeros(length, bool)
+    gap, holds, slack = certify(part, lams, l2, own, intercept, fit)
+    coef, blamed = own, jnp.zeros(length, bool)
     if not whole:
-        # A small gap can hide a missing column where the objective is flat, so none may want in.
-        blamed = jnp.any((pressure > 1) & jnp.ones(p, bool).at[members].set(False), 1)
+        coef = jnp.zeros((length, p), own.dtype).at[:, members].set(own)
+        # The certificate extends to the other columns if none of them wants in.
+        wish = pressure(problem, lams, problem.residual(eta) @ problem.Z, slack)
+        blamed = jnp.max(jnp.where(jnp.ones(p, bool).at[members].set(False), wish, 0), 1) > 1
     # Rounding is accepted as an excuse only after a fresh start has failed to do better.
     holds &= ~blamed & ((gap <= problem.tol * problem.null_objective) | (progress.spent >= _STALL))
 
@@ -181,9 +194,9 @@ def _round(
     latest = jnp.minimum(reached, length - 1)
     priority = progress.priority
     if not whole:
-        ahead = jnp.max(jnp.where((row >= latest)[:, None], pressure, 0), 0)
-        urgent = pressure[latest] > 1
-        priority = _rank(jnp.where(urgent, 1e3 * pressure[latest], jnp.minimum(ahead, 1e3)))
+        ahead = jnp.max(jnp.where((row >= latest)[:, None], wish, 0), 0)
+        urgent = wish[latest] > 1
+        priority = _rank(jnp.where(urgent, 1e3 * wish[latest], jnp.minimum(ahead, 1e3)))
     spent = jnp.where(reached > first, 0, progress.spent + jnp.where(blamed[latest], 1, _STALL))
     gives_up = spent >= _PATIENCE
 
@@ -197,61 +210,12 @@ def _round(
 
     sound = jnp.isfinite(gap[latest]) & ~unbounded[latest]
     return _Progress(
-        rows=jax.tree.map(store, progress.rows, Rows(coef, intercept, gap, status)),
+        rows=jax.tree.map(
+            store, progress.rows, Rows(coef, intercept, jnp.where(blamed, jnp.inf, gap), status)
+        ),
         done=offset + reached + gives_up,
         spent=jnp.where(gives_up, 0, spent),
         coef=jnp.where(sound, coef[latest], 0),
         intercept=jnp.where(sound, intercept[latest], problem.null_intercept),
         priority=priority,
-    )
-
-
-def _quadratic_run(
-    problem: Problem, gram: Array, lams: Array, l2: Array, first: Array, start: Array
-) -> Array:
-    """Solve at lams[first:], handing one tableau from each λ to the next."""
-    ridge = l2 * problem.ridge
-
-    def advance(k: Array, state: tuple) -> tuple:
-        swept, coef, rows = state
-        gradient = problem.null_gradient - gram @ coef - ridge * coef
-        slack = 4 * problem.rounding(coef, jnp.zeros(()))
-        thresholds = problem.thresholds(lams[k])
-        swept, coef = tableau.minimise(swept, coef, gradient, thresholds, problem.positive, slack)
-        return swept, coef, lax.dynamic_update_index_in_dim(rows, coef, k, 0)
-
-    rows = jnp.zeros((len(lams), len(start)), start.dtype)
-    state = (tableau.unswept(linalg.add_diagonal(gram, ridge)), start, rows)
-    return lax.fori_loop(first, jnp.int32(len(lams)), advance, state)[2]
-
-
-def _newton_run(
-    problem: Problem, lams: Array, l2: Array, first: Array, coef: Array, level: Array, dual: bool
-) -> tuple[Array, Array, Array]:
-    """Solve at lams[first:] for any loss: the coefficients, intercepts and lack of an optimum."""
-
-    def advance(k: Array, state: tuple) -> tuple:
-        last, rows = state
-        iterate = newton.minimise(problem, lams[k], l2, _extrapolate(last, rows, lams, k, first))
-        rows = tuple(old.at[k].set(new) for old, new in zip(rows, iterate[1:], strict=True))
-        return iterate, rows
-
-    # A model infinitely far from here is stale, so the first step builds the real one.
-    shapes = jax.eval_shape(lambda: newton.build_model(problem, problem.y, l2, dual))
-    model = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
-    start = newton.Iterate(model._replace(eta=model.eta + jnp.inf), coef, level, jnp.bool_(False))
-    rows = tuple(jnp.zeros((len(lams), *part.shape), part.dtype) for part in start[1:])
-    return lax.fori_loop(first, jnp.int32(len(lams)), advance, (start, rows))[1]
-
-
-def _extrapolate(
-    last: newton.Iterate, rows: tuple, lams: Array, k: Array, first: Array
-) -> newton.Iterate:
-    """Carry on along the line through the last two solutions, if the λs are close and even."""
-    ratio = jnp.log(lams[k] / lams[k - 1]) / jnp.log(lams[k - 1] / lams[k - 2])
-    trusted = (k >= first + 2) & (ratio > 0) & (ratio < 2) & (lams[k] > 0.7 * lams[k - 1])
-    coef = last.coef + ratio * (last.coef - rows[0][k - 2])
-    return last._replace(
-        coef=jnp.where(trusted & (coef * last.coef > 0), coef, last.coef),
-        intercept=last.intercept + jnp.where(trusted, ratio * (last.intercept - rows[1][k - 2]), 0),
     )

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -60,6 +61,24 @@ def test_lams_may_come_in_any_order():
     path, order = bl.lasso_path(X, y), np.random.default_rng(0).permutation(100)
     shuffled = bl.lasso_path(X, y, path.lams[order])
     assert_allclose(shuffled.coef, path.coef[order], atol=tol(1e-10, 2e-3))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.parametrize("l2", [10.0, 1e5])
+def test_a_strong_ridge_keeps_its_tiny_coefficients(family, l2):
+    X, y = regression(WIDE, family=family)
+    path = bl.lasso_path(X, y, l2=l2, family=family)
+    for k in range(0, 100, 9):
+        error = optimality_error(X, y, path.lams[k], path.at(k), l2=l2, family=family)
+        assert error < tol(1e-11, 1e-4)
+
+
+def test_a_free_column_that_separates_the_classes_fails_at_every_lam():
+    X, _ = regression(TALL)
+    y, weights = 1.0 * (X[:, 0] > np.median(X[:, 0])), np.r_[0.0, np.ones(TALL[1] - 1)]
+    lams = np.geomspace(10, 0.1, 100)
+    fit = jax.jit(lambda X: bl.lasso_path(X, y, lams, penalty_weights=weights, family="binomial"))
+    assert np.all(fit(X).status == bl.Status.NO_OPTIMUM)
 
 
 def test_l2_may_change_along_the_path():
