@@ -19,7 +19,7 @@ def model(X: Any, y: Any, family: str, default_prior: bool) -> None:
         shape, rate = (1e-3, 1e-6 * jnp.var(y)) if default_prior else (0.01, 0.01)
         sigma = jnp.sqrt(numpyro.sample("sigma2", dist.InverseGamma(shape, rate)))
     if default_prior:
-        share = numpyro.sample("share", dist.Beta(1.0, 1.0 if family == "gaussian" else 3.0))
+        share = numpyro.sample("share", dist.Uniform())
         noise = 1 if family == "gaussian" else jnp.pi**2 / 3
         scale = jnp.sqrt(noise * share / (1 - share) / (2 * p))
     else:

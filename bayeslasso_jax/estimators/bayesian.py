@@ -27,7 +27,7 @@ class _Sampled(LinearModel):
         num_chains: int = 4,
         num_warmup: int = 500,
         num_samples: int = 1000,
-        thin: int = 1,
+        thin: int | None = None,
         random_state: Any = None,
         progress: bool | None = False,
     ) -> None:
@@ -106,7 +106,7 @@ class BayesianLasso(Regressor, _Sampled):
         num_chains: int = 4,
         num_warmup: int = 500,
         num_samples: int = 1000,
-        thin: int = 1,
+        thin: int | None = None,
         random_state: Any = None,
         progress: bool | None = False,
     ) -> None:

@@ -16,8 +16,6 @@ class Family(abc.ABC):
     """Whether the loss is ½(y − eta)², with a noise level σ."""
     latent_variance: ClassVar[float]
     """The noise variance on the scale of eta, in units of σ² where there is a σ."""
-    share_tail: ClassVar[float]
-    """The default prior on the share of variance explained is Beta(1, share_tail)."""
 
     @abc.abstractmethod
     def admits(self, y: Any) -> Any:

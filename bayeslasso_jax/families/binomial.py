@@ -17,9 +17,6 @@ class Binomial(Family):
     outcomes = '0 or 1 for family="binomial"'
     quadratic = False
     latent_variance = math.pi**2 / 3
-    # On separable classes the posterior has the prior's tail, and a uniform share would leave the
-    # coefficients without a variance.
-    share_tail = 3.0
 
     def admits(self, y: Any) -> Any:
         return (y == 0) | (y == 1)

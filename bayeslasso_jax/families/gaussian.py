@@ -16,7 +16,6 @@ class Gaussian(Family):
     outcomes = "finite"
     quadratic = True
     latent_variance = 1.0
-    share_tail = 1.0
 
     def admits(self, y: Any) -> Any:
         return abs(y) < np.inf

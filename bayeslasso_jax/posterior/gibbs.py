@@ -25,7 +25,8 @@ from bayeslasso_jax.posterior.scales import Scales
 from bayeslasso_jax.posterior.systems import System
 from bayeslasso_jax.posterior.target import Target, starting_point
 
-_SCALAR_MOVES = 7
+_SCALAR_MOVES = 5
+_STRETCHES = 10
 
 
 class GibbsState(NamedTuple):
@@ -44,6 +45,8 @@ class Randoms(NamedTuple):
     local_normal: Array
     local_uniform: Array
     dice: Dice
+    collapsed_dice: Dice
+    stretch_dice: Dice
     key: Array
 
 
@@ -74,6 +77,12 @@ class GibbsSampler:
         p = self.target.Z.shape[1]
         return min(max(round(p / self.n / 4), 1), 4) if self.strategy == "kernel" else 1
 
+    @property
+    def stretches(self) -> bool:
+        """Whether the scale needs ``_stretch``, for want of a collapsed update that frees it."""
+        pinned = self.strategy == "coordinate" or self.system is None
+        return self.target.prior.learns_scale and pinned
+
     def _collapsed_moves_now(self, step: Array, iteration: Array) -> Array:
         """The tuned step shows how much wider the scale's posterior is than its law given θ.
 
@@ -95,7 +104,9 @@ class GibbsSampler:
     def roll(self, key: Array) -> Randoms:
         prior, p, q = self.target.prior, self.target.Z.shape[1], self.target.basis.shape[1]
         rows = self.n if self.system is None else len(self.system.y)
-        count = _SCALAR_MOVES + self.collapsed_moves
+        # The collapsed update spends its first die on the current point.
+        kinds = [_SCALAR_MOVES, self.collapsed_moves + 1, _STRETCHES * self.stretches]
+        count = sum(kinds)
         normals = [p + rows * (self.strategy == "kernel"), q, prior.normals * p, count]
         uniforms = [prior.uniforms * p, count, count]
         eps = jnp.finfo(self.target.Z.dtype).eps
@@ -104,19 +115,23 @@ class GibbsSampler:
         gaussian = math.sqrt(2) * lax.erf_inv(2 * numbers[: sum(normals)] - 1)
         theta, gamma, local_normal, normal = lax.split(gaussian, normals)
         local_uniform, coin, uniform = lax.split(numbers[sum(normals) :], uniforms)
+        parts = (lax.split(part, kinds) for part in (normal, coin, jnp.log(uniform)))
+        dice, collapsed_dice, stretch_dice = map(Dice, *parts)
         return Randoms(
             theta,
             gamma,
             local_normal.reshape(-1, p),
             local_uniform.reshape(-1, p),
-            Dice(normal, coin, jnp.log(uniform)),
+            dice,
+            collapsed_dice,
+            stretch_dice,
             jax.random.fold_in(key, 1),
         )
 
     def sweep(self, state: GibbsState, randoms: Randoms, iteration: Array) -> GibbsState:
         target, prior = self.target, self.target.prior
         dof = self.n - target.basis.shape[1]
-        dice = [Dice(*(part[k] for part in randoms.dice)) for k in range(_SCALAR_MOVES)]
+        dice = [randoms.dice.at(k) for k in range(_SCALAR_MOVES)]
         rate = jnp.where(iteration < self.num_warmup, 2 * lax.rsqrt(iteration + 4.0), 0)
         system, draw_gamma = self._condition(state, randoms)
 
@@ -130,10 +145,9 @@ class GibbsSampler:
         else:
             form_type = systems.GramForm if self.strategy == "gram" else systems.KernelForm
             form = form_type(system, spread)
-            many = Dice(*(part[_SCALAR_MOVES - 1 :] for part in randoms.dice))
             count = self._collapsed_moves_now(state.collapsed_step, iteration)
             now, factor, stretch, taken = scales.collapse(
-                target, form, dof, state.scales, state.collapsed_step, many, count
+                target, form, dof, state.scales, state.collapsed_step, randoms.collapsed_dice, count
             )
             now = scales.draw_collapsed_sigma(
                 target, dof, now, system.floor + factor.misfit, dice[0]
@@ -150,14 +164,14 @@ class GibbsSampler:
             now = scales.draw_sigma(target, dof, now, squares, theta, state.variances, dice[1:3])
         gamma = draw_gamma(theta, now.sigma)
 
-        if prior.learns_scale and (self.strategy == "coordinate" or self.system is None):
+        if self.stretches:
             theta, gamma, now, accepted = self._stretch(
-                theta, gamma, now, system.y - residual, state.stretch_step, dice[3]
+                theta, gamma, now, system.y - residual, state.stretch_step, randoms.stretch_dice
             )
             state = state._replace(stretch_step=moves.adapt(state.stretch_step, accepted, rate))
         if prior.learns_scale:
-            cautious = dice[5] if self.strategy == "coordinate" else None
-            now = scales.draw_scale(prior, now, theta, state.variances, dice[4], cautious)
+            cautious = dice[4] if self.strategy == "coordinate" else None
+            now = scales.draw_scale(prior, now, theta, state.variances, dice[3], cautious)
 
         u = theta / now.absolute(prior)
         variances = prior.draw_variances(
@@ -206,12 +220,14 @@ class GibbsSampler:
         else:
             y, eta, carried = system.y, fit, 0
 
-        def log_ratio(shift: Array) -> Array:
+        def log_density(shift: Array) -> Array:
             worse = target.family.loss(y, jnp.exp(shift) * eta) - target.family.loss(y, eta)
             gain = scales.hyperprior_ratio(target.prior, now, shift) + carried * shift
             return gain - jnp.sum(worse) / now.sigma**2
 
-        shift, accepted = moves.random_walk(dice, step, log_ratio)
+        # A long tuned step shows that the data hardly bound the factor, and many steps then pay.
+        count = jnp.where(step > 0.5, _STRETCHES, 1)
+        shift, accepted = moves.random_walks(dice, count, step, log_density)
         gamma = gamma * jnp.exp(shift) if carried else gamma
         return theta * jnp.exp(shift), gamma, now.shifted(shift, 0), accepted
 

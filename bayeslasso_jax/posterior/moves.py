@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 LogRatio = Callable[[Array], Array]
 """The change in the log-density for a given shift from the current point."""
@@ -13,11 +13,14 @@ _TARGET_ACCEPTANCE = 0.3
 
 
 class Dice(NamedTuple):
-    """The random numbers for one move."""
+    """The random numbers for one move, or along a leading axis for several."""
 
     normal: Array
     coin: Array
     log_uniform: Array
+
+    def at(self, index: Array | int) -> "Dice":
+        return Dice(*(lax.dynamic_index_in_dim(part, index, keepdims=False) for part in self))
 
     def stride(self) -> Array:
         """A symmetric step that avoids wasting a proposal near zero (Yang and Rodríguez 2013)."""
@@ -27,11 +30,25 @@ class Dice(NamedTuple):
         return self.log_uniform < log_ratio
 
 
-def random_walk(dice: Dice, step: Array, log_ratio: LogRatio) -> tuple[Array, Array]:
-    """The shift taken, and whether the proposal was accepted."""
+def random_walk(dice: Dice, step: Array, log_ratio: LogRatio) -> Array:
+    """The shift taken."""
     shift = step * dice.stride()
-    accepted = dice.accepts(log_ratio(shift))
-    return jnp.where(accepted, shift, 0), accepted
+    return jnp.where(dice.accepts(log_ratio(shift)), shift, 0)
+
+
+def random_walks(dice: Dice, count: Array, step: Array, log_ratio: LogRatio) -> tuple[Array, Array]:
+    """The total shift after ``count`` steps, and the share of them that were accepted."""
+
+    def walk(k: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        (shift, height, taken), die = state, dice.at(k)
+        proposal = shift + step * die.stride()
+        reached = log_ratio(proposal)
+        accepted = die.accepts(reached - height)
+        shift, height = jnp.where(accepted, proposal, shift), jnp.where(accepted, reached, height)
+        return shift, height, taken + accepted
+
+    shift, _, taken = lax.fori_loop(0, count, walk, (jnp.zeros_like(step),) * 3)
+    return shift, taken / count
 
 
 def adapt(step: Array, acceptance: Array, rate: Array) -> Array:

@@ -58,7 +58,8 @@ def sample(
         num_chains: outside a trace they share the CPU's cores.
         num_warmup: sweeps of each chain that tune it and are dropped.
         num_samples: draws kept from each chain.
-        thin: sweeps per draw kept; by default 1, or 4 of the cheap "coordinate" sweeps.
+        thin: sweeps per draw kept; by default 1, but 4 of the cheap "coordinate" sweeps, and 2
+            "kernel" sweeps for a binomial outcome.
         strategy: how Gibbs draws β: "gram" (a p × p factorisation), "kernel" (n × n) or
             "coordinate" (none). By default it is chosen from n and p.
         target_accept: the acceptance rate that NUTS tunes to; higher means smaller steps.
@@ -94,7 +95,7 @@ def sample(
             'method must be "gibbs", which takes strategy, or "nuts", which takes target_accept; '
             f"got method={method!r}, strategy={strategy!r}, target_accept={target_accept!r}"
         )
-    thin = thin or (4 if strategy == "coordinate" else 1)
+    thin = thin or _default_thin(strategy, request)
     side = {"gram": p, "kernel": n}.get(strategy or "", 0)
     driver.require_room(
         num_chains * num_samples, (1 + keep_local_scales) * p + 4, 4 * num_chains * side**2
@@ -113,6 +114,13 @@ def sample(
     )
     chains, record = driver.run(chains, num_warmup, num_samples, thin, progress)
     return collect(request.data, chains, record, names, thin)
+
+
+def _default_thin(strategy: str | None, request: Request) -> int:
+    if strategy == "coordinate":
+        return 4
+    # With so many columns the classes are separable, and the augmented chain moves slowly.
+    return 2 if strategy == "kernel" and not request.family.quadratic else 1
 
 
 def read_strategy(strategy: str | None, n: int, p: int) -> str:

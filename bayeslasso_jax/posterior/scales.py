@@ -72,7 +72,7 @@ def collapse(
 
     def attempt(k: Array, carry: tuple[tuple, Array]) -> tuple[tuple, Array]:
         now, factor, log_stretch = state = carry[0]
-        first, die = k == 0, Dice(*(lax.dynamic_index_in_dim(x, k, keepdims=False) for x in dice))
+        first, die = k == 0, dice.at(k)
         shift = jnp.where(first, 0, step * die.stride())
         proposal = form.factorise(jnp.exp(log_stretch + shift))
         total, extra = form.system.floor + factor.misfit + 2 * rate, proposal.misfit - factor.misfit
@@ -177,5 +177,5 @@ def draw_scale(
     shift = -moves.gamma_move(dice, jnp.log(value), shape, surplus, reflection) / power
     if cautious is not None:
         step = 3 / p**0.5 * 100.0 ** -(2 * cautious.coin % 1)
-        shift += moves.random_walk(cautious, step, lambda more: log_ratio(more, shift))[0]
+        shift += moves.random_walk(cautious, step, lambda more: log_ratio(more, shift))
     return now.shifted(shift, 0)

@@ -100,7 +100,7 @@ class Prior(abc.ABC):
 
     def default_hyperprior(self, p: Array, n: int, family: Family) -> dist.Distribution:
         even = jnp.sqrt(family.latent_variance / (p * self.unit().variance))
-        return ShareExplained(even, family.share_tail)
+        return ShareExplained(even)
 
     def log_hyperprior(self, log_scale: Array) -> Array:
         """The log-density of log(scale)."""

@@ -51,7 +51,7 @@ def test_three_strong_signals_among_2000_columns_mix():
 def test_separable_classes_mix_under_the_default_prior():
     X, y = regression(WIDE)
     summary = bl.sample(KEY, X, y > np.median(y), family="binomial").summary()
-    assert summary.r_hat[-1] < 1.02 and summary.ess_bulk[-1] > 300
+    assert summary.r_hat[-1] < 1.02 and summary.ess_bulk[-1] > 400
 
 
 @pytest.mark.float64
