@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import header, row, timed
+from common import header, peak_megabytes, row, timed
 
 LAM, CHECKED = 20.0, 16
 JOBS = {"modes": "lassos of 100 × 200", "chains": "posteriors of 442 × 10", "exits": "exit draws"}
@@ -50,6 +50,25 @@ def ours(sizes: dict[str, int]) -> dict[str, Any]:
         for job, run in runs.items()
     }
     return figures | {"device": jax.devices()[0].device_kind}
+
+
+def peak_memory(count: int) -> list[float]:
+    """The device's peak so far in MB, after ``count`` simulated lassos, then ten times as many."""
+    import jax
+
+    import bayeslasso_jax as bl
+
+    def member(key: jax.Array) -> jax.Array:
+        data = jax.random.normal(key, (100, 201))
+        return bl.lasso(data[:, 1:], data[:, :6].sum(1), LAM).coef[0]
+
+    jax.config.update("jax_enable_x64", True)
+    run, peaks = bl.batched(member), []
+    for size in (count, 10 * count):
+        run(jax.random.split(jax.random.key(0), size))
+        stats = jax.devices()[0].memory_stats()
+        peaks.append(stats["peak_bytes_in_use"] / 2**20 if stats else peak_megabytes())
+    return peaks
 
 
 def rivals(count: int) -> dict[str, tuple[str, float]]:
@@ -95,12 +114,16 @@ def main() -> None:
     quick = parser.parse_args().quick
     import jax
 
-    small = {"modes": 2000, "chains": 128, "exits": 10**6}
+    small = {"modes": 4096, "chains": 512, "exits": 10**6}
     small = {"modes": CHECKED, "chains": CHECKED, "exits": 1000} if quick else small
     cores = len(os.sched_getaffinity(0))
     results = {"one CPU core": on_cpu(1, f"ours({small})")}
     results[f"{cores} CPU devices"] = on_cpu(cores, f"ours({small})")
-    if jax.default_backend() == "cpu":
+    on_accelerator = jax.default_backend() != "cpu"
+    # Measured before the timings, because a peak cannot be reset. Both counts fill whole chunks.
+    count = CHECKED if quick else 16_384 if on_accelerator else 256 * cores
+    peaks = peak_memory(count) if on_accelerator else on_cpu(cores, f"peak_memory({count})")
+    if not on_accelerator:
         print("No accelerator: these are CPU figures only.")
     else:
         found = ours(small if quick else {"modes": 10_000, "chains": 1000, "exits": 10**8})
@@ -121,6 +144,8 @@ def main() -> None:
             row(title, name, rate, compilation, rate / base, rate / rival_rate, f"{difference:.0e}")
         if rival:
             row(title, rival, rival_rate, "", rival_rate / base, 1, "")
+    header("peak memory, MB", f"{count:,} lassos", f"{10 * count:,} lassos")
+    row("the accelerator's" if on_accelerator else "the whole process's", *peaks)
     sys.exit(0 if agree else "The devices do not give the same answers.")
 
 

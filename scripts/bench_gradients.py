@@ -8,12 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import header, load, parser_with_data, row, timed
+from common import header, load, parser_with_data, row, timed, timed_in_turn
+from jax.test_util import check_grads
 
 import bayeslasso_jax as bl
 
 
-def jaxopt_loss(X: Any, y: Any, X_test: Any, y_test: Any, tol: float) -> Callable:
+def jaxopt_loss(X: Any, y: Any, X_test: Any, y_test: Any, tol: Any) -> Callable:
     """FISTA with a fixed step, and a direct solve in the backward pass."""
     with warnings.catch_warnings(action="ignore"):
         import jaxopt
@@ -34,6 +35,7 @@ def jaxopt_loss(X: Any, y: Any, X_test: Any, y_test: Any, tol: float) -> Callabl
 
 
 def gradients(name: str, X: np.ndarray, y: np.ndarray) -> None:
+    """It stops with an error if finite differences disagree with the first two derivatives."""
     test = np.arange(len(y)) % 3 == 0
     X, y = X - X[~test].mean(0), y - y[~test].mean()
     data = X[~test], y[~test], X[test], y[test]
@@ -49,16 +51,22 @@ def gradients(name: str, X: np.ndarray, y: np.ndarray) -> None:
 
     on_device = jax.device_put(data)
     programs = [jax.jit(loss), *(jax.jit(jax.value_and_grad(loss, k)) for k in (0, 1))]
-    fit, one, many = (timed(lambda f=f: f(lam, ones, on_device)) for f in programs)
+    fit, one, many = timed_in_turn([lambda f=f: f(lam, ones, on_device) for f in programs], 300)
     cells = [1e3 * fit.seconds, one.seconds / fit.seconds, many.seconds / fit.seconds]
     cells += [one.first - one.seconds, f"{abs(one.result[1] / exact - 1):.0e}"]
+    options = {"order": 2, "eps": 1e-6, "atol": 0, "rtol": 1e-5}
+    check_grads(
+        jax.jit(lambda log_lam: loss(jnp.exp(log_lam), ones, data)), (np.log(lam),), **options
+    )
     if importlib.util.find_spec("jaxopt"):
-        # Its loosest tolerance that gives the gradient to 1e-8.
+        # Its loosest tolerance that gives the gradient to 1e-8, or the first that takes too long.
+        program = jax.jit(jax.value_and_grad(lambda lam, tol: jaxopt_loss(*data, tol)(lam)))
+        program(lam, np.float64(1))
         for tol in 10.0 ** -np.arange(4, 12):
-            program = jax.jit(jax.value_and_grad(jaxopt_loss(*data, tol)))
-            if (error := abs(program(lam)[1] / exact - 1)) < 1e-8:
+            rival = timed(lambda tol=tol: program(lam, tol), warm=False)
+            if (error := abs(rival.result[1] / exact - 1)) < 1e-8 or rival.seconds > 3:
                 break
-        cells += [timed(lambda: program(lam)).seconds / one.seconds, f"{error:.0e}"]
+        cells += [rival.seconds / one.seconds, f"{error:.0e}"]
     row(name, *cells)
 
 

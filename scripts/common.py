@@ -22,12 +22,24 @@ def timed(call: Callable[[], Any], budget: float = 1.0, warm: bool = True) -> Ti
     """The best of the calls that fit in ``budget`` seconds; ``warm`` insists on a second call."""
     times: list[float] = []
     while len(times) < 1 + warm or (sum(times[warm:]) < budget and len(times) < 50):
-        began = time.perf_counter()
-        result = call()
-        for part in result if isinstance(result, tuple) else (result,):
-            getattr(part, "block_until_ready", lambda: None)()
-        times.append(time.perf_counter() - began)
+        seconds, result = _once(call)
+        times.append(seconds)
     return Timed(min(times), times[0], result)
+
+
+def timed_in_turn(calls: Sequence[Callable[[], Any]], rounds: int) -> list[Timed]:
+    """Medians of calls that alternate, so that a machine's changing speed favours none of them."""
+    firsts = [_once(call) for call in calls]
+    medians = np.median([[_once(call)[0] for call in calls] for _ in range(rounds)], 0)
+    return [Timed(median, *first) for median, first in zip(medians, firsts, strict=True)]
+
+
+def _once(call: Callable[[], Any]) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = call()
+    for part in result if isinstance(result, tuple) else (result,):
+        getattr(part, "block_until_ready", lambda: None)()
+    return time.perf_counter() - began, result
 
 
 def peak_megabytes() -> float:

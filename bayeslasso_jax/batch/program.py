@@ -17,7 +17,7 @@ from bayeslasso_jax.batch.arguments import Arguments, unwrap_keys, wrap_keys
 from bayeslasso_jax.progress import progress_bar
 
 _SPLIT, _WHOLE = PartitionSpec("members"), PartitionSpec()
-_MOST_PER_DEVICE = {"cpu": 256, "other": 16384}
+_MOST_ON_ACCELERATOR, _MOST_ON_CPU, _CPU_INPUT_BYTES = 16384, 256, 3e6
 """Larger chunks gain nothing: on a CPU they only outgrow the cache."""
 _WORKSPACE = 16
 """A first guess at the memory that a member needs, as a multiple of its inputs."""
@@ -133,8 +133,11 @@ def fit_program(
         memory = 0.5 * (device.memory_stats() or {}).get("bytes_limit", host_share)
     if mesh.is_multi_process:
         memory = float(np.min(multihost_utils.process_allgather(np.float32(memory))))
-    guess = memory / (_WORKSPACE * sum(x[:1].nbytes for x in arguments.own()) + 1)
-    most = max(min(int(guess), _MOST_PER_DEVICE.get(device.platform, _MOST_PER_DEVICE["other"])), 1)
+    inputs = sum(x[:1].nbytes for x in arguments.own()) + 1
+    useful = _MOST_ON_ACCELERATOR
+    if device.platform == "cpu":
+        useful = min(_MOST_ON_CPU, int(_CPU_INPUT_BYTES / inputs))
+    most = max(min(int(memory / (_WORKSPACE * inputs)), useful), 1)
     share = math.ceil(arguments.size / mesh.size)
     while True:
         per_device = math.ceil(share / math.ceil(share / most))

@@ -16,14 +16,16 @@ from bayeslasso_jax.brownian.interval import (
     as_shape,
     check,
     common_shape,
+    is_side,
     require,
 )
 from bayeslasso_jax.brownian.sampling import ExitSample
 
 
 def _as_side(at_upper: Any) -> Array:
-    # Comparing with 0 reads both of the usual codings, 0/1 and −1/1.
-    return as_array(at_upper) > 0
+    at_upper = as_array(at_upper)
+    require(is_side, "at_upper must be 1 for upper, and 0 or −1 for lower", at_upper=at_upper)
+    return at_upper > 0
 
 
 @jax.tree_util.register_pytree_node_class

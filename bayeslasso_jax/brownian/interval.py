@@ -95,6 +95,11 @@ def is_positive(x: Any) -> Any:
     return (x > 0) & (x < np.inf)
 
 
+def is_side(x: Any) -> Any:
+    """Whether ``x`` names a barrier in either of the usual codings, 1 and 0 or 1 and −1."""
+    return (x == 1) | (x == 0) | (x == -1)
+
+
 def is_valid(parameters: Parameters) -> Array:
     """The conditions of ``check``, for values that are traced."""
     lower, upper, drift, volatility, start = parameters

@@ -15,12 +15,9 @@ from bayeslasso_jax.brownian.interval import (
     as_array,
     common_shape,
     is_positive,
+    is_side,
     require,
 )
-
-
-def _is_choice(choice: Any) -> Any:
-    return (choice == 1) | (choice == 0) | (choice == -1)
 
 
 class _Trials(constraints.Constraint):
@@ -29,7 +26,7 @@ class _Trials(constraints.Constraint):
     event_dim = 1
 
     def __call__(self, value: Array) -> Array:
-        return jnp.isfinite(value[..., 0]) & _is_choice(value[..., 1])
+        return jnp.isfinite(value[..., 0]) & is_side(value[..., 1])
 
     def feasible_like(self, prototype: Array) -> Array:
         return jnp.ones_like(prototype)
@@ -96,7 +93,7 @@ class Wiener(Distribution):
         times, choices = as_array(response_time), as_array(choice)
         common_shape({"response_time": times, "choice": choices})
         require(np.isfinite, "response_time must be finite", response_time=times)
-        require(_is_choice, "choice must be 1 for upper, and 0 or −1 for lower", choice=choices)
+        require(is_side, "choice must be 1 for upper, and 0 or −1 for lower", choice=choices)
         return jnp.stack(jnp.broadcast_arrays(times, choices), axis=-1)
 
     def _exit_parameters(self) -> Parameters:
@@ -137,4 +134,4 @@ class Wiener(Distribution):
 @jax.jit
 def _log_prob(parameters: Parameters, non_decision: Array, value: Array) -> Array:
     time, choice = value[..., 0] - non_decision, value[..., 1]
-    return jnp.where(_is_choice(choice), law.log_prob(parameters, time, choice > 0), -jnp.inf)
+    return jnp.where(is_side(choice), law.log_prob(parameters, time, choice > 0), -jnp.inf)

@@ -38,19 +38,22 @@ def independent_factor(hessian: Array, wanted: Array) -> tuple[Array, Array]:
 
 
 def solve_on_support(
-    Z: Array, curvature: Array, ridge: Array, fit_intercept: Array, rank: Array, rhs: Array
+    problem: Problem, curvature: Array, ridge: Array, rank: Array, rhs: Array
 ) -> Array:
     """Solve (AᵀA + diag(ridge)) x = rhs on the support, where A is ``weighted_design``."""
-    n, p = Z.shape
+    Z, fit_intercept, (n, p) = problem.Z, problem.fit_intercept, problem.Z.shape
 
     def by_columns(size: int) -> Array:
         kind, members = lax.top_k(rank, size)
-        design, _, _ = weighted_design(Z[:, members], curvature, fit_intercept)
-        hessian = linalg.add_diagonal(linalg.gram(design), ridge[members])
+        if problem.gram is None:
+            gram = linalg.gram(weighted_design(Z[:, members], curvature, fit_intercept)[0])
+        else:
+            gram = problem.gram[members][:, members]
+        hessian = linalg.add_diagonal(gram, ridge[members])
         kept, factor = independent_factor(hessian, kind > 0)
 
         def refine(_: int, x: Array) -> Array:
-            left = rhs[members] - (design @ x) @ design - ridge[members] * x
+            left = rhs[members] - hessian @ x
             return x + linalg.cholesky_solve(factor, jnp.where(kept, left, 0))
 
         x = lax.fori_loop(0, 2, refine, jnp.zeros(size, Z.dtype))

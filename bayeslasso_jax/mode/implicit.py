@@ -50,8 +50,8 @@ def _tangents(primals: tuple, tangents: tuple) -> tuple:
         return jnp.where(support, (curvature * change) @ Z + ridge * x, 0)
 
     def solve(_: Any, rhs: Array) -> Array:
-        each = jax.vmap(one_at_a_time_on_cpu(solve_on_support), (None, 0, 0, None, 0, 0))
-        return each(Z, curvature, ridge, problem.fit_intercept, rank, rhs)
+        each = jax.vmap(one_at_a_time_on_cpu(solve_on_support), (None, 0, 0, 0, 0))
+        return each(problem, curvature, ridge, rank, rhs)
 
     rhs = push - mean * level[:, None]
     move = lax.custom_linear_solve(hessian_times, rhs, solve, symmetric=True)

@@ -92,7 +92,9 @@ def _fit(inputs: Inputs, lams: Array, init: Any, single: bool, dense: bool = Fal
     if inputs.l2.shape not in ((), () if single else lams.shape):
         wanted = "a single number" + ("" if single else ", or one per value of lam")
         raise ValueError(f"l2 must be {wanted}, but has shape {inputs.l2.shape}")
-    problem, units = prepare(inputs)
+    n, p = inputs.data.X.shape
+    keep_gram = working_set.needs_one_gram(n, p, inputs.family.quadratic)
+    problem, units = prepare(inputs, keep_gram=keep_gram)
     if init is None:
         init = np.zeros(units.x_norm.shape, lams.dtype)
     else:

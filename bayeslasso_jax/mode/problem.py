@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, linalg
 from bayeslasso_jax.data import Data, as_data, centre, column_norms
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.tracing import compiled, is_traced
@@ -46,6 +46,13 @@ class Problem(NamedTuple):
     """Zᵀr at the null model. Throughout, a "gradient" points downhill."""
     tol: Array
     valid: Array
+    gram: Array | None = None
+    """The Hessian of a quadratic loss, if it is kept. It has no derivative of its own."""
+
+    def form_gram(self) -> Array:
+        if self.gram is not None:
+            return self.gram
+        return linalg.gram(jax.lax.stop_gradient(jnp.sqrt(self.weights)[:, None] * self.Z))
 
     def thresholds(self, lam: Array) -> Array:
         """λ l1ⱼ for each λ, kept finite so that it may be multiplied by a zero coefficient."""
@@ -73,6 +80,7 @@ class Problem(NamedTuple):
             ridge=self.ridge[members],
             usable=self.usable[members],
             null_gradient=self.null_gradient[members],
+            gram=None,
         )
 
 
@@ -136,8 +144,8 @@ def _weights(name: str, weights: Any, size: int) -> Array:
     return weights
 
 
-@compiled()
-def prepare(inputs: Inputs) -> tuple[Problem, Units]:
+@compiled("keep_gram")
+def prepare(inputs: Inputs, keep_gram: bool = False) -> tuple[Problem, Units]:
     """Centre and normalise, always. ``standardize`` changes only what the penalty measures."""
     data, family, weights = inputs.data, inputs.family, inputs.sample_weight
     total = jnp.sum(weights)
@@ -174,4 +182,6 @@ def prepare(inputs: Inputs) -> tuple[Problem, Units]:
         tol=inputs.tol,
         valid=valid,
     )
+    if keep_gram:
+        problem = problem._replace(gram=problem.form_gram())
     return problem, Units(x_mean + data.x_shift, x_norm, y_mean + data.y_shift)

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeslasso_jax import linalg
 from bayeslasso_jax.mode import newton, runs
 from bayeslasso_jax.mode.certificate import certify, fit_from_gram, fit_from_rows, pressure
 from bayeslasso_jax.mode.problem import Problem
@@ -50,9 +49,14 @@ class Rung(NamedTuple):
     dual: bool = False
 
 
+def needs_one_gram(n: int, p: int, quadratic: bool) -> bool:
+    """Whether all the columns go in one Gram matrix, which the derivatives can use too."""
+    return quadratic and p <= min(512, max(n, 128))
+
+
 def ladder(n: int, p: int, quadratic: bool) -> list[Rung]:
     """Working-set sizes. A lasso needs at most n columns; an elastic net may need them all."""
-    if quadratic and p <= min(512, max(n, 128)):
+    if needs_one_gram(n, p, quadratic):
         return [Rung(p)]
     rungs, size, enough = [], 64 if quadratic else 48, 16 * math.ceil(n / _CROWDED / 16)
     while p > 1.3 * size:
@@ -81,7 +85,7 @@ def _climb(
 ) -> _Progress:
     problem, lams, l2, init, progress = lax.stop_gradient((problem, lams, l2, init, progress))
     n, p = problem.Z.shape
-    gram = _gram(problem) if problem.family.quadratic and rung == Rung(p) else None
+    gram = problem.form_gram() if problem.family.quadratic and rung == Rung(p) else None
     if progress is None:
         progress = _begin(problem, lams, l2, init)
         if gram is not None and len(lams) == 1 and n >= p:
@@ -96,10 +100,6 @@ def _climb(
         return lax.while_loop(has_work, lambda s: _round(problem, gram, lams, l2, s, rung), start)
 
     return run(problem, gram, lams, l2, progress)
-
-
-def _gram(problem: Problem) -> Array:
-    return linalg.gram(jnp.sqrt(problem.weights)[:, None] * problem.Z)
 
 
 def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
@@ -147,7 +147,7 @@ def _run(
 ) -> runs.Run:
     if part.family.quadratic and not rung.dual:
         run = runs.quadratic_run(
-            part, _gram(part) if gram is None else gram, lams, l2, first, start
+            part, part.form_gram() if gram is None else gram, lams, l2, first, start
         )
     else:
         cold = newton.cold_start(part, start, intercept, rung.dual)

@@ -124,7 +124,7 @@ def _scale_history(result: EmpiricalBayes, ax: Axes) -> Axes:
             ax.plot(history[..., group].T, color=f"C{group}", linewidth=0.6, alpha=0.5)
             label = f"group {group}" if len(scales) > 1 else "estimate"
             ax.axhline(scale, color=f"C{group}", linestyle="--", label=f"{label}: {scale:.3g}")
-        ax.legend(frameon=False)
+        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     ax.set_yscale("log")
     return ax
 

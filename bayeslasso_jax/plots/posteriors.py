@@ -50,7 +50,8 @@ def intervals(
     ax.hlines(rows, *inner, color=BLUE, linewidth=3.5, label="50%")
     ax.plot(draws.mean((0, 1)), rows, "o", color=BLUE, markerfacecolor="white", label="mean")
     if lasso is not None:
-        ax.plot(np.asarray(lasso)[shown] * unit, rows, "x", color=ORANGE, mew=1.6, label="lasso")
+        # Just under the bar, so that it cannot hide the mean.
+        ax.plot(np.asarray(lasso)[shown] * unit, rows + 0.3, "^", color=ORANGE, ms=5, label="lasso")
     names = posterior.feature_names
     ax.set_yticks(rows, [shorten(names[j]) for j in shown], parse_math=False)
     ax.set_ylim(len(shown) - 0.4, -0.6)

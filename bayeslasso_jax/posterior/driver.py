@@ -68,9 +68,9 @@ def require_room(draws: int, width: int, working: int) -> None:
     # The draws exist twice while they move from the host's buffer to JAX's.
     if (needed := itemsize * (2 * draws * width + working)) > available:
         remedy = (
-            "Lower num_samples or num_chains, and raise thin to run as many sweeps"
+            "Keep fewer draws, or run fewer chains"
             if 2 * draws * width > working
-            else 'Use strategy="coordinate", or fewer chains'
+            else 'Run fewer chains, or sample with strategy="coordinate"'
         )
         raise ValueError(
             f"This run needs {needed / 1e9:.3g} GB of memory and {available / 1e9:.3g} GB is "

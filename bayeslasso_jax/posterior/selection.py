@@ -14,7 +14,8 @@ from bayeslasso_jax.posterior.prediction import good_k, leave_out
 from bayeslasso_jax.posterior.target import Layout
 
 _NEGLIGIBLE = 0.01
-"""A loss of this share of what all the variables gain is accepted, however certain it is."""
+"""An excess loss is accepted, however certain, if it is under this share both of the full
+posterior's loss and of what all the variables gain."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -73,7 +74,8 @@ def select(draws: Draws, names: tuple[str, ...], layout: Layout, max_size: int |
         projections.append(solution)
         loss.append(excess.mean() + reference.mean())
         se.append(excess.std() / np.sqrt(n))
-        if excess.mean() <= max(se[-1], _NEGLIGIBLE * (loss[0] - reference.mean())):
+        negligible = _NEGLIGIBLE * min(loss[0] - reference.mean(), reference.mean())
+        if excess.mean() <= max(se[-1], negligible):
             matches = True
             break
 

@@ -9,6 +9,7 @@ from bayeslasso_jax.posterior.draws import array_stats, interval_ends
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
+DRAW_MORE = "Draw more samples."
 _COLUMNS = ("mean", "sd", "lower", "upper", "r_hat", "ess_bulk", "ess_tail")
 _ROWS_SHOWN = 40
 
@@ -97,11 +98,11 @@ def summarise(names: tuple[str, ...], draws: np.ndarray, divergences: int, prob:
     else:
         problems.append("There are too few distinct draws to tell.")
     if problems:
-        problems.append("Draw more samples.")
+        problems.append(DRAW_MORE)
     if divergences:
         problems.append(
             f"NUTS diverged {divergences} times, so it may have missed part of the posterior. "
-            "Use the Gibbs sampler, or raise target_accept."
+            "Use the Gibbs sampler, which cannot diverge."
         )
     mean, sd = draws.mean((1, 2)), draws.std((1, 2), ddof=int(chains * length > 1))
     return Summary(names, mean, sd, lower, upper, r_hat, bulk, tail, prob, tuple(problems))

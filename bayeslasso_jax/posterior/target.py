@@ -132,7 +132,7 @@ def _check_unshrunk(data: Data, layout: Layout, family: str, names: Any) -> None
     if dependent.any():
         column = layout.unshrunk[np.argmax(dependent)]
         raise ValueError(
-            f"Column {repr(names[column]) if names else column} has weight 0 but is constant or a "
+            f"Column {repr(names[column]) if names else column} is unshrunk but is constant or a "
             "combination of other unshrunk columns, so the posterior is improper; drop or shrink it"
         )
     if not get_family(family).quadratic:
@@ -141,8 +141,8 @@ def _check_unshrunk(data: Data, layout: Layout, family: str, names: Any) -> None
         except NumericalError as error:
             if error.status is Status.NO_OPTIMUM:
                 raise ValueError(
-                    "The columns with weight 0 separate the two classes, so the posterior is "
-                    "improper; shrink them"
+                    "The unshrunk columns separate the two classes, so the posterior is improper; "
+                    "shrink them"
                 ) from error
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayeslasso_jax.posterior.prediction import Prediction
+from bayeslasso_jax.posterior.summary import DRAW_MORE
 from bayeslasso_jax.report.analysis import Analysis
 
 _ROWS_SHOWN = 30
@@ -58,7 +59,7 @@ def summary_text(analysis: Analysis) -> str:
         )
     if analysis.selection is not None:
         remarks.append("* " * bool(selected.any()) + selection_text(analysis))
-    remarks.append(summary.verdict + " --draws sets their number." * (not summary.mixed))
+    remarks.append(summary.verdict.replace(DRAW_MORE, "Pass a larger --draws."))
     return "\n".join([*lines, "", *(_WRAPPER.fill(remark) for remark in remarks)])
 
 

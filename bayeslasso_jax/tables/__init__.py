@@ -4,11 +4,11 @@ A user's mistake raises ``ValueError`` or ``OSError`` with a one-paragraph messa
 skipped, left out or reinterpreted is listed in ``notes``, for the caller to print.
 """
 
-from .columns import Column
-from .design import Design, Encoding, apply_encoding, build_design
-from .reading import read_table
-from .table import Table
-from .writing import check_outputs, csv_bytes, write_outputs
+from bayeslasso_jax.tables.columns import Column
+from bayeslasso_jax.tables.design import Design, Encoding, apply_encoding, build_design
+from bayeslasso_jax.tables.reading import read_table
+from bayeslasso_jax.tables.table import Table
+from bayeslasso_jax.tables.writing import check_outputs, csv_bytes, write_outputs
 
 __all__ = [
     "Column",

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .cells import fold, listing, quote
-from .numeric import read_numbers, same_unit
-from .table import Table
+from bayeslasso_jax.tables.cells import fold, listing, quote
+from bayeslasso_jax.tables.numeric import read_numbers, same_unit
+from bayeslasso_jax.tables.table import Table
 
 _ANSWERS = dict.fromkeys(["no", "n", "false", "f"], "0") | dict.fromkeys(
     ["yes", "y", "true", "t"], "1"

@@ -6,18 +6,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .cells import MISSING_WORDS, listing, quote
-from .columns import Column, encode, fit_category, indicators, level_key, present_cells
-from .kinds import (
+from bayeslasso_jax.tables.cells import MISSING_WORDS, listing, quote
+from bayeslasso_jax.tables.columns import (
+    Column,
+    encode,
+    fit_category,
+    indicators,
+    level_key,
+    present_cells,
+)
+from bayeslasso_jax.tables.kinds import (
     caution_about_numbers,
     doubt_about_labels,
     doubt_about_numbers,
     kind_of,
     shared_suffix,
 )
-from .numeric import Numbers, read_numbers
-from .table import Table
-from .target import fit_target, read_target
+from bayeslasso_jax.tables.numeric import Numbers, read_numbers
+from bayeslasso_jax.tables.table import Table
+from bayeslasso_jax.tables.target import fit_target, read_target
 
 MAX_ENTRIES = 50_000_000
 

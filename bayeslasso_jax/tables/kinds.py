@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from .cells import COMPACT_DATE, decimal_marks, is_date, quote
-from .numeric import plain_numbers
+from bayeslasso_jax.tables.cells import COMPACT_DATE, decimal_marks, is_date, quote
+from bayeslasso_jax.tables.numeric import plain_numbers
 
 MAX_LEVELS = 100
 _DAY_2000, _DAY_2040 = 36_526, 51_136

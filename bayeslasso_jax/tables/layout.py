@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import MISSING_WORDS, decimal_marks, fold, is_date, listing, quote
-from .table import Table
+from bayeslasso_jax.tables.cells import MISSING_WORDS, decimal_marks, fold, is_date, listing, quote
+from bayeslasso_jax.tables.table import Table
 
 _TOTAL = re.compile(
     r"(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt|average|avg|mean|median"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import GROUPED_OR_DECIMAL, decimal_marks, parse_number, quote
-from .table import Table
+from bayeslasso_jax.tables.cells import GROUPED_OR_DECIMAL, decimal_marks, parse_number, quote
+from bayeslasso_jax.tables.table import Table
 
 _NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
 

@@ -12,9 +12,9 @@ from contextlib import closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
 
-from .cells import GROUPED_OR_DECIMAL, fold, listing, quote
-from .layout import Row, lay_out
-from .table import Table
+from bayeslasso_jax.tables.cells import GROUPED_OR_DECIMAL, fold, listing, quote
+from bayeslasso_jax.tables.layout import Row, lay_out
+from bayeslasso_jax.tables.table import Table
 
 MAX_BYTES = 200_000_000
 MAX_CELLS = 10_000_000

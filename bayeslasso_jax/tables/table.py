@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .cells import decimal_marks, fold, listing, quote
+from bayeslasso_jax.tables.cells import decimal_marks, fold, listing, quote
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .cells import listing, quote
-from .columns import Column, fit_category, indicators, level_key
-from .kinds import kind_of
-from .numeric import Numbers, read_numbers
-from .table import Table
+from bayeslasso_jax.tables.cells import listing, quote
+from bayeslasso_jax.tables.columns import Column, fit_category, indicators, level_key
+from bayeslasso_jax.tables.kinds import kind_of
+from bayeslasso_jax.tables.numeric import Numbers, read_numbers
+from bayeslasso_jax.tables.table import Table
 
 
 def read_target(table: Table, name: str, present: np.ndarray) -> Numbers | None:

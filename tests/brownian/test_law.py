@@ -234,3 +234,8 @@ def test_bad_level_and_shape_are_named():
         BrownianExit(-1, 1).quantile(1.5)
     with pytest.raises(ValueError, match="shape must be"):
         BrownianExit(-1, 1).sample(jax.random.key(0), -3)
+
+
+def test_sides_coded_one_and_two_are_refused():
+    with pytest.raises(ValueError, match="got at_upper=2"):
+        BrownianExit(-1.0, 1.0).log_prob([0.5, 0.5], [1, 2])

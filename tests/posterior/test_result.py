@@ -90,6 +90,12 @@ def test_selection_finds_the_signals_and_projects_on_them():
     assert not posterior.select(max_size=1).matches
 
 
+def test_a_dominant_variable_does_not_make_a_clear_one_negligible():
+    X, _ = regression(TALL)
+    y = 100 * X[:, 7] - 2 * X[:, 2] + np.random.default_rng(1).normal(size=60)
+    assert {2, 7} <= set(bl.sample(KEY, X, y).select().indices)
+
+
 def test_binomial_prediction_loo_and_selection():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 6))

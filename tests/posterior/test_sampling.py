@@ -213,7 +213,7 @@ def frame_with_infinity(X):
         ),
         (
             lambda X, y: {"X": X[:, [0, 1, 0]], "prior": priors.Laplace(weights=[0, 1, 0])},
-            "Column 2 has weight 0",
+            "Column 2 is unshrunk",
         ),
         (
             lambda X, y: {
