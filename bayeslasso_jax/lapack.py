@@ -1,4 +1,4 @@
-"""Keeps batches of factorisations from hanging a CPU.
+"""Keeps LAPACK's threads from hanging a CPU, or crowding it.
 
 jaxlib hands a large batch of matrices to XLA's threads, and waits for them. If every one of those
 threads does so at once, as happens with a device for each core, they all wait for ever. One
@@ -9,12 +9,14 @@ import functools
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from threadpoolctl import ThreadpoolController
 
 from bayeslasso_jax.tracing import runs_in_lockstep
 
@@ -60,3 +62,13 @@ def has_large_batch(program: jax.stages.Lowered) -> bool:
         if batch and math.prod(batch) > _safe_batch([size[len(batch) :] for size in sizes]):
             return True
     return False
+
+
+def blas_shared_by(workers: int) -> AbstractContextManager:
+    """With several workers at once, threads of BLAS would compete with them for the cores."""
+    return _blas().limit(limits=1 if workers > 1 else None)
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")

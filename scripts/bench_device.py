@@ -1,7 +1,8 @@
 """Batched modes, chains and exit draws on JAX's default device, beside the CPU and its best rival.
 
 With no accelerator the default device is the CPU, and the batches are smaller. Each CPU setting
-runs in its own process, on Linux: one device on one core, and one device for each core.
+runs in its own process, on Linux: one device on one core, one device on all the cores (JAX's
+default), and one device for each core.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 from common import header, peak_megabytes, row, timed
 
-LAM, CHECKED = 20.0, 16
+LAM, CHECKED, BUDGET = 20.0, 16, 10.0
 JOBS = {"modes": "lassos of 100 × 200", "chains": "posteriors of 442 × 10", "exits": "exit draws"}
 
 
@@ -41,8 +42,8 @@ def ours(sizes: dict[str, int]) -> dict[str, Any]:
     law = bl.BrownianExit(-0.5, 2.0, 0.7)
     exits = jax.jit(lambda key: law.sample(key, (sizes["exits"],)))
     runs = {
-        "modes": timed(lambda: modes(*problems)),
-        "chains": timed(lambda: chains(keys, *data)),
+        "modes": timed(lambda: modes(*problems), BUDGET),
+        "chains": timed(lambda: chains(keys, *data), BUDGET),
         "exits": timed(lambda: exits(keys[0])[0]),
     }
     figures: dict[str, Any] = {
@@ -94,7 +95,7 @@ def rivals(count: int) -> dict[str, tuple[str, float]]:
     return found
 
 
-def on_cpu(cores: int, call: str) -> Any:
+def on_cpu(cores: int, devices: int, call: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
         program = (
@@ -102,7 +103,7 @@ def on_cpu(cores: int, call: str) -> Any:
             "import pickle, sys, bench_device\n"
             f"pickle.dump(bench_device.{call}, open(sys.argv[1], 'wb'))"
         )
-        settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(cores)}
+        settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
         command = [sys.executable, "-c", program, answer]
         subprocess.run(command, check=True, cwd=Path(__file__).parent, env=settings)
         return pickle.loads(answer.read_bytes())
@@ -114,21 +115,22 @@ def main() -> None:
     quick = parser.parse_args().quick
     import jax
 
-    small = {"modes": 4096, "chains": 512, "exits": 10**6}
+    small = {"modes": 4096, "chains": 256, "exits": 10**6}
     small = {"modes": CHECKED, "chains": CHECKED, "exits": 1000} if quick else small
     cores = len(os.sched_getaffinity(0))
-    results = {"one CPU core": on_cpu(1, f"ours({small})")}
-    results[f"{cores} CPU devices"] = on_cpu(cores, f"ours({small})")
+    results = {"one CPU core": on_cpu(1, 1, f"ours({small})")}
+    results["one CPU device"] = on_cpu(cores, 1, f"ours({small})")
+    results[f"{cores} CPU devices"] = on_cpu(cores, cores, f"ours({small})")
     on_accelerator = jax.default_backend() != "cpu"
     # Measured before the timings, because a peak cannot be reset. Both counts fill whole chunks.
     count = CHECKED if quick else 16_384 if on_accelerator else 256 * cores
-    peaks = peak_memory(count) if on_accelerator else on_cpu(cores, f"peak_memory({count})")
+    peaks = peak_memory(count) if on_accelerator else on_cpu(cores, cores, f"peak_memory({count})")
     if not on_accelerator:
         print("No accelerator: these are CPU figures only.")
     else:
         found = ours(small if quick else {"modes": 10_000, "chains": 1000, "exits": 10**8})
         results[found["device"]] = found
-    others = on_cpu(1, f"rivals({min(small['modes'], 500)})")
+    others = on_cpu(1, 1, f"rivals({min(small['modes'], 500)})")
 
     titles = "a second", "compilation, s", "× one core", "× the rival", "answers differ by"
     header("job, in float64", "on", *titles)

@@ -17,8 +17,9 @@ from bayeslasso_jax.batch.arguments import Arguments, unwrap_keys, wrap_keys
 from bayeslasso_jax.progress import progress_bar
 
 _SPLIT, _WHOLE = PartitionSpec("members"), PartitionSpec()
-_MOST_ON_ACCELERATOR, _MOST_ON_CPU, _CPU_INPUT_BYTES = 16384, 256, 3e6
-"""Larger chunks gain nothing: on a CPU they only outgrow the cache."""
+_MOST_ON_ACCELERATOR = 16384
+_RANGE_ON_CPU, _CORE_CACHE_BYTES = (16, 256), 2**19
+"""Enough members to share the cost of each kernel; more would only outgrow the cache."""
 _WORKSPACE = 16
 """A first guess at the memory that a member needs, as a multiple of its inputs."""
 
@@ -92,7 +93,10 @@ class Program:
             return self.compiled(*(_place(x[rows], s) if m else c for (x, m, s), c in pairs))
 
         in_flight: collections.deque = collections.deque()
-        with progress_bar(size, "member", False if jax.process_index() else progress) as bar:
+        with (
+            lapack.blas_shared_by(len(self.mesh.local_devices)),
+            progress_bar(size, "member", False if jax.process_index() else progress) as bar,
+        ):
             for start in range(0, size, self.chunk):
                 in_flight.append((start, launch(start)))
                 # The next chunk is under way while this one is copied to the host.
@@ -136,7 +140,7 @@ def fit_program(
     inputs = sum(x[:1].nbytes for x in arguments.own()) + 1
     useful = _MOST_ON_ACCELERATOR
     if device.platform == "cpu":
-        useful = min(_MOST_ON_CPU, int(_CPU_INPUT_BYTES / inputs))
+        useful = int(np.clip(_CORE_CACHE_BYTES / inputs, *_RANGE_ON_CPU))
     most = max(min(int(memory / (_WORKSPACE * inputs)), useful), 1)
     share = math.ceil(arguments.size / mesh.size)
     while True:

@@ -5,7 +5,6 @@ resuming and the size of the blocks do not change a chain.
 """
 
 import dataclasses
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -17,9 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 from jax import Array, lax
-from threadpoolctl import ThreadpoolController
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, lapack
 from bayeslasso_jax.posterior.chain import Sampler
 from bayeslasso_jax.posterior.target import Frame
 from bayeslasso_jax.progress import progress_bar
@@ -190,8 +188,7 @@ def _run_eager(
         return state
 
     workers = min(len(starts), _cores())
-    # Threads of BLAS would compete with the chains for the same cores.
-    with _blas().limit(limits=1 if workers > 1 else None), ThreadPoolExecutor(workers) as pool:
+    with lapack.blas_shared_by(workers), ThreadPoolExecutor(workers) as pool:
         try:
             states = list(pool.map(work, range(len(starts))))
         finally:
@@ -212,8 +209,3 @@ def _stack(trees: list[Any]) -> Any:
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
