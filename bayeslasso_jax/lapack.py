@@ -24,6 +24,7 @@ R = TypeVar("R")
 
 _LITTLE_WORK = 20_000
 """Multiplications: a tenth of where jaxlib 0.10 to 0.12 turn to the threads."""
+_MANY, _TINY = 8, 16
 
 
 def _safe_batch(shapes: Sequence[Sequence[int]]) -> int:
@@ -32,8 +33,14 @@ def _safe_batch(shapes: Sequence[Sequence[int]]) -> int:
     return max(_LITTLE_WORK // max(work, 1), 1)
 
 
-def in_small_batches(fn: Callable[..., R]) -> Callable[..., R]:
-    """Make ``vmap`` of ``fn(matrix, ...)`` safe on a CPU. The result is not for differentiating."""
+def in_small_batches(
+    fn: Callable[..., R], for_many_tiny: Callable[..., R] | None = None
+) -> Callable[..., R]:
+    """Make ``vmap`` of ``fn(matrix, ...)`` safe on a CPU. The result is not for differentiating.
+
+    ``for_many_tiny`` does the same job without LAPACK, whose every call takes a lock that all the
+    cores share. On tiny matrices they would spend their time waiting for it.
+    """
 
     @custom_vmap
     def stacked(*args: Array) -> R:
@@ -42,7 +49,10 @@ def in_small_batches(fn: Callable[..., R]) -> Callable[..., R]:
             return fn(*args)
         shapes = [x.shape[len(batch) :] for x in args]
         flat = [x.reshape(math.prod(batch), *shape) for x, shape in zip(args, shapes, strict=True)]
-        out = lax.map(lambda own: fn(*own), flat, batch_size=_safe_batch(shapes))
+        if for_many_tiny and math.prod(batch) >= _MANY and 0 < shapes[0][0] <= _TINY:
+            out = jax.vmap(for_many_tiny)(*flat)
+        else:
+            out = lax.map(lambda own: fn(*own), flat, batch_size=_safe_batch(shapes))
         return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), out)
 
     @stacked.def_vmap

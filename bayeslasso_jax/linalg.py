@@ -1,5 +1,7 @@
 """Dense linear algebra that the solvers and the samplers share."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,13 +18,27 @@ def cholesky(matrix: Array) -> Array:
     return lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
-@in_small_batches
+def _substitute(factor: Array, rhs: Array, transpose: bool) -> Array:
+    """A triangular solve that eliminates one unknown at a time."""
+    size, diagonal = len(factor), jnp.diagonal(factor)
+    strict = jnp.tril(factor, -1)
+    effects = (strict if transpose else strict.T) / diagonal[:, None]
+
+    def eliminate(k: Array, left: Array) -> Array:
+        j = size - 1 - k if transpose else k
+        effect, value = (lax.dynamic_index_in_dim(x, j, keepdims=False) for x in (effects, left))
+        return left - jnp.outer(effect, value).reshape(left.shape)
+
+    return (lax.fori_loop(0, size - 1, eliminate, rhs).T / diagonal).T
+
+
+@functools.partial(in_small_batches, for_many_tiny=functools.partial(_substitute, transpose=False))
 def solve_lower(factor: Array, rhs: Array) -> Array:
     """L⁻¹ rhs."""
     return lax.linalg.triangular_solve(factor, rhs, left_side=True, lower=True)
 
 
-@in_small_batches
+@functools.partial(in_small_batches, for_many_tiny=functools.partial(_substitute, transpose=True))
 def solve_upper(factor: Array, rhs: Array) -> Array:
     """L⁻ᵀ rhs."""
     return lax.linalg.triangular_solve(factor, rhs, left_side=True, lower=True, transpose_a=True)

@@ -11,9 +11,10 @@ on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU
 
 
 @on_a_cpu
-def test_nested_batches_are_split_and_solved_as_numpy_does():
+@pytest.mark.parametrize("shape", [(1,), (12,), (12, 3), (20,)])
+def test_nested_batches_are_split_and_solved_as_numpy_does(shape):
     rng = np.random.default_rng(0)
-    roots, rhs = rng.normal(size=(13, 7, 30, 12)), rng.normal(size=(7, 12))
+    roots, rhs = rng.normal(size=(13, 7, 50, shape[0])), rng.normal(size=(7, *shape))
     matrices = roots.mT @ roots
 
     def solve(matrix, rhs):
@@ -21,7 +22,7 @@ def test_nested_batches_are_split_and_solved_as_numpy_does():
 
     nested = jax.jit(jax.vmap(jax.vmap(solve), (0, None)))
     assert not lapack.has_large_batch(nested.lower(matrices, rhs))
-    expected = np.linalg.solve(matrices, rhs[..., None])[..., 0]
+    expected = np.linalg.solve(matrices, rhs.reshape(7, shape[0], -1)).reshape(13, *rhs.shape)
     assert_allclose(nested(matrices, rhs), expected, atol=tol(1e-12, 1e-5))
 
 
