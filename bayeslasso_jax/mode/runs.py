@@ -18,11 +18,9 @@ class Run(NamedTuple):
     unbounded: Array
 
 
-def quadratic_run(
-    problem: Problem, gram: Array, lams: Array, l2: Array, first: Array, start: Array
-) -> Run:
+def quadratic_run(problem: Problem, lams: Array, l2: Array, first: Array, start: Array) -> Run:
     """Solve at lams[first:], handing one tableau from each λ to the next."""
-    ridge = l2 * problem.ridge
+    gram, ridge = problem.form_gram(), l2 * problem.ridge
 
     def advance(k: Array, state: tuple) -> tuple:
         swept, coef, rows = state

@@ -85,21 +85,22 @@ def _climb(
 ) -> _Progress:
     problem, lams, l2, init, progress = lax.stop_gradient((problem, lams, l2, init, progress))
     n, p = problem.Z.shape
-    gram = problem.form_gram() if problem.family.quadratic and rung == Rung(p) else None
+    if problem.family.quadratic and rung == Rung(p):
+        problem = problem._replace(gram=problem.form_gram())
     if progress is None:
         progress = _begin(problem, lams, l2, init)
-        if gram is not None and len(lams) == 1 and n >= p:
-            progress = _find_support(problem, gram, lams, l2, progress)
+        if problem.gram is not None and len(lams) == 1 and n >= p:
+            progress = _find_support(problem, lams, l2, progress)
 
     @one_at_a_time_on_cpu
-    def run(problem: Problem, gram: Array, lams: Array, l2: Array, start: _Progress) -> _Progress:
+    def run(problem: Problem, lams: Array, l2: Array, start: _Progress) -> _Progress:
         def has_work(progress: _Progress) -> Array:
             has_room = jnp.count_nonzero(progress.coef) <= _CROWDED * rung.size
             return (progress.done < len(lams)) & (has_room | (rung.size == p))
 
-        return lax.while_loop(has_work, lambda s: _round(problem, gram, lams, l2, s, rung), start)
+        return lax.while_loop(has_work, lambda s: _round(problem, lams, l2, s, rung), start)
 
-    return run(problem, gram, lams, l2, progress)
+    return run(problem, lams, l2, progress)
 
 
 def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
@@ -125,10 +126,10 @@ def _rank(urge: Array) -> Array:
     return jnp.clip(urge, 0, 1e37).astype(jnp.float32)
 
 
-def _find_support(
-    problem: Problem, gram: Array, lams: Array, l2: Array, progress: _Progress
-) -> _Progress:
-    coef, gap, exact = first_guess(problem, gram, lams[0], l2.reshape(()), progress.coef)
+def _find_support(problem: Problem, lams: Array, l2: Array, progress: _Progress) -> _Progress:
+    coef, gap, exact = first_guess(
+        problem, problem.form_gram(), lams[0], l2.reshape(()), progress.coef
+    )
     exact &= progress.done == 0
     status = jnp.where(exact, Status.OK.value, progress.rows.status)
     rows = progress.rows._replace(coef=coef[None], gap=gap[None], status=status)
@@ -136,19 +137,10 @@ def _find_support(
 
 
 def _run(
-    part: Problem,
-    gram: Array | None,
-    lams: Array,
-    l2: Array,
-    first: Array,
-    start: Array,
-    intercept: Array,
-    rung: Rung,
+    part: Problem, lams: Array, l2: Array, first: Array, start: Array, intercept: Array, rung: Rung
 ) -> runs.Run:
     if part.family.quadratic and not rung.dual:
-        run = runs.quadratic_run(
-            part, part.form_gram() if gram is None else gram, lams, l2, first, start
-        )
+        run = runs.quadratic_run(part, lams, l2, first, start)
     else:
         cold = newton.cold_start(part, start, intercept, rung.dual)
         run = runs.newton_run(part, lams, l2, first, cold)
@@ -158,9 +150,7 @@ def _run(
     return run._replace(coef=jnp.where(dust & (part.thresholds(lams) > 0), 0, run.coef))
 
 
-def _round(
-    problem: Problem, gram: Array | None, lams: Array, l2: Array, progress: _Progress, rung: Rung
-) -> _Progress:
+def _round(problem: Problem, lams: Array, l2: Array, progress: _Progress, rung: Rung) -> _Progress:
     (n, p), total = problem.Z.shape, len(lams)
     whole = rung.size == p
     # A tableau serves one value of l2, so a path along which l2 changes goes one λ at a time.
@@ -175,11 +165,10 @@ def _round(
     else:
         _, members = lax.top_k(jnp.where(progress.coef != 0, jnp.inf, progress.priority), rung.size)
         part, start = problem.columns(members), progress.coef[members]
-    own, intercept, unbounded = _run(part, gram, lams, l2, first, start, progress.intercept, rung)
+    own, intercept, unbounded = _run(part, lams, l2, first, start, progress.intercept, rung)
     eta = own @ part.Z.T + intercept[:, None]
-    fit = (
-        fit_from_gram(part, gram, own) if gram is not None and n >= p else fit_from_rows(part, eta)
-    )
+    by_gram = part.gram is not None and n >= p
+    fit = fit_from_gram(part, part.form_gram(), own) if by_gram else fit_from_rows(part, eta)
     gap, holds, slack = certify(part, lams, l2, own, intercept, fit)
     coef, blamed = own, jnp.zeros(length, bool)
     if not whole:
@@ -209,10 +198,9 @@ def _round(
         return lax.dynamic_update_slice_in_dim(old, jnp.where(fresh, new, kept), offset, 0)
 
     sound = jnp.isfinite(gap[latest]) & ~unbounded[latest]
+    found = Rows(coef, intercept, jnp.where(blamed, jnp.inf, gap), status)
     return _Progress(
-        rows=jax.tree.map(
-            store, progress.rows, Rows(coef, intercept, jnp.where(blamed, jnp.inf, gap), status)
-        ),
+        rows=jax.tree.map(store, progress.rows, found),
         done=offset + reached + gives_up,
         spent=jnp.where(gives_up, 0, spent),
         coef=jnp.where(sound, coef[latest], 0),
