@@ -1,6 +1,7 @@
 """Run the Python examples of the README and the manual, and the notebooks."""
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -26,13 +27,15 @@ def main() -> None:
             if path.suffix == ".ipynb":
                 notebook = nbformat.read(path, as_version=4)
                 place = {"metadata": {"path": folder}}
+                # With another backend than the kernel's own, the figures would be lost.
+                settings = {k: v for k, v in os.environ.items() if k != "MPLBACKEND"}
                 NotebookClient(
                     notebook,
                     timeout=600,
                     record_timing=False,
                     coalesce_streams=True,
                     resources=place,
-                ).execute()
+                ).execute(env=settings)
                 if args.store:
                     nbformat.write(notebook, path)
             elif examples := EXAMPLE.findall(path.read_text(encoding="utf-8")):
