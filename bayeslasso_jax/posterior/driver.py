@@ -66,7 +66,7 @@ def require_room(draws: int, width: int, working: int) -> None:
     # The draws exist twice while they move from the host's buffer to JAX's.
     if (needed := itemsize * (2 * draws * width + working)) > available:
         remedy = (
-            "Keep fewer draws, or run fewer chains"
+            "Keep fewer draws or run fewer chains; in Python, raise thin to run as many sweeps"
             if 2 * draws * width > working
             else 'Run fewer chains, or sample with strategy="coordinate"'
         )
