@@ -23,8 +23,9 @@ from bayeslasso_jax.tracing import runs_in_lockstep
 R = TypeVar("R")
 
 _LITTLE_WORK = 20_000
-"""Multiplications: a tenth of where jaxlib 0.10 to 0.12 turn to the threads."""
+"""Multiplications: a tenth of where jaxlib turns to the threads."""
 _MANY, _TINY = 8, 16
+"""The least batch, and the most rows, for ``for_many_tiny``."""
 
 
 def _safe_batch(shapes: Sequence[Sequence[int]]) -> int:
