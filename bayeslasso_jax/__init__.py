@@ -3,10 +3,10 @@
 from bayeslasso_jax import conventions, priors
 from bayeslasso_jax.batch import batched
 from bayeslasso_jax.brownian import BrownianExit, Wiener, polya_gamma, simulate_exit
-from bayeslasso_jax.mode import cross_validate, lasso, lasso_path, relaxed_lasso, ridge
+from bayeslasso_jax.mode import cross_validate, lam_max, lasso, lasso_path, relaxed_lasso, ridge
 from bayeslasso_jax.normal_means import LaplacePosterior, ridge_shrink, soft_threshold
 from bayeslasso_jax.posterior import Gibbs, Posterior, model, sample
-from bayeslasso_jax.status import NumericalError, Status
+from bayeslasso_jax.status import NotMixedWarning, NumericalError, Status
 from bayeslasso_jax.tuning import (
     alo_loss,
     cv_loss,
@@ -20,6 +20,7 @@ __all__ = [
     "BrownianExit",
     "Gibbs",
     "LaplacePosterior",
+    "NotMixedWarning",
     "NumericalError",
     "Posterior",
     "Status",
@@ -32,6 +33,7 @@ __all__ = [
     "empirical_bayes",
     "expectation",
     "holdout_loss",
+    "lam_max",
     "lasso",
     "lasso_path",
     "model",

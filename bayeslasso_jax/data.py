@@ -4,25 +4,25 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, labels, precision
 from bayeslasso_jax.families import Family
-from bayeslasso_jax.tracing import is_traced
+from bayeslasso_jax.tracing import compiled, is_traced
 
 
 class Data(NamedTuple):
-    """X and y in the working precision; the caller's values are these plus the shifts."""
+    """X and y in the working precision; the caller's values are these plus the shifts.
+
+    The shifts are zero unless float64 data on the host have been rounded for a trace in float32.
+    """
 
     X: Array
     y: Array
     x_shift: Array
     y_shift: Array
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """The column names of a pandas or polars frame."""
-    return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+    blurred: Array
+    """Whether float32 has blurred a column's variation. Only traced data can be."""
 
 
 def as_matrix(X: Any, name: str = "X", columns: int | None = None) -> Any:
@@ -45,22 +45,52 @@ def as_outcome(y: Any, n: int, family: Family, name: str = "y") -> Any:
 
 
 def as_data(X: Any, y: Any, family: Family, fit_intercept: Any) -> Data:
-    """Check the shapes and y, and convert both to the working precision."""
+    """Match the rows, check the shapes and y, and convert both to the working precision."""
+    names, y = labels.column_names(X), labels.match_rows("y", y, labels.row_index(X))
     X = as_matrix(X)
     y = as_outcome(y, X.shape[0], family)
     may_shift = not is_traced(fit_intercept) and bool(fit_intercept)
+    blurred = _is_blurred("X", X, fit_intercept, names) | _is_blurred("y", y, fit_intercept)
     X, x_shift = _narrow("X", X, may_shift)
     y, y_shift = _narrow("y", y, may_shift and family.quadratic)
-    return Data(X, y, x_shift, y_shift)
+    return Data(X, y, x_shift, y_shift, blurred)
+
+
+def _is_blurred(name: str, values: Any, fit_intercept: Any, names: Any = None) -> Any:
+    """Beside an intercept only the variation of a column counts. Outside a trace, this raises."""
+    if is_traced((values, fit_intercept)):
+        narrow = checks.float_dtype() == np.float32 or values.dtype == np.float32
+        return _any_coarse(values, fit_intercept) if narrow else np.False_
+    if values.dtype == np.float32 and fit_intercept:
+        remedy = "Pass the data as float64, in NumPy or a frame, or subtract the mean first."
+        refuse_coarse(name, values, remedy, names)
+    return np.False_
+
+
+def refuse_coarse(name: str, values: Any, remedy: str, names: Any = None) -> None:
+    """Raise, naming the column, if float32 is too coarse for the variation in one."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        coarse = np.argwhere(np.atleast_1d(precision.is_coarse(np.asarray(values))))
+    if coarse.size:
+        label = repr(names[coarse[0, -1]]) if names else coarse[0, -1]
+        subject = f"Column {label} of {name}" if values.ndim > 1 else name
+        raise ValueError(f"{subject} varies too little beside its size for float32. {remedy}")
+
+
+@compiled()
+def _any_coarse(values: Array, fit_intercept: Array) -> Array:
+    return jnp.any(precision.is_coarse(values.astype(float))) & (fit_intercept != 0)
 
 
 def _narrow(name: str, values: Any, may_shift: bool) -> tuple[Array, Any]:
-    """Rounding 1.7e9 ± 100 to float32 would erase it, so the offset is taken out first."""
+    """Rounding 1.7e9 ± 100 to float32 would erase it, so a large offset is taken out first."""
     shift = np.zeros(values.shape[1:])
     narrows = checks.float_dtype() == np.float32 and values.dtype != np.float32
     if may_shift and narrows and isinstance(values, np.ndarray) and np.isfinite(values).all():
-        middle = np.quantile(values[:: len(values) // 64 + 1].astype(float), 0.5, 0, method="lower")
-        shift = checks.as_float(name, middle).astype(np.float64)
+        rows = values[:: len(values) // 64 + 1].astype(float)
+        middle = np.quantile(rows, 0.5, 0, method="lower")
+        shift = np.where(np.abs(middle) > 8 * rows.std(0), middle, 0)
+        shift = checks.as_float(name, shift).astype(np.float64)
         values = values - shift
     return checks.as_float(name, values), checks.as_float(name, shift)
 
@@ -78,7 +108,10 @@ def centre(values: Array, weights: Array, enabled: Any) -> tuple[Array, Array]:
 
 def column_norms(centred: Array, mean: Array, weights: Array) -> tuple[Array, Array]:
     """Weighted column norms (1 for a constant column), and which columns vary at all."""
-    squares = weights @ centred**2
+    # Measured in units of the largest entry, so that no square underflows or overflows.
+    largest = jnp.max(jnp.where(weights[:, None] > 0, jnp.abs(centred), 0), 0)
+    unit = lax.stop_gradient(jnp.where(largest == 0, 1, largest))
+    squares = weights @ jnp.where(weights[:, None] > 0, centred / unit, 0) ** 2
     # A spread within float64 rounding of the mean, as between 0.3 and 0.1 + 0.2, is no spread.
-    constant = squares <= jnp.sum(weights) * (np.finfo(np.float64).eps * mean) ** 2
-    return jnp.sqrt(jnp.where(constant, 1, squares)), ~constant
+    constant = squares <= jnp.sum(weights) * (np.finfo(np.float64).eps * mean / unit) ** 2
+    return jnp.where(constant, 1, unit * jnp.sqrt(jnp.where(constant, 1, squares))), ~constant

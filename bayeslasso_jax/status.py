@@ -2,12 +2,14 @@
 
 import enum
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from bayeslasso_jax.tracing import is_traced
 
-_USE_FLOAT64 = 'Use float64 if you are not, with jax.config.update("jax_enable_x64", True)'
+_USE_FLOAT64 = "Under jit, vmap or batched, turn on float64 if it is off (jax_enable_x64)."
 
 
 class Status(enum.IntEnum):
@@ -18,6 +20,8 @@ class Status(enum.IntEnum):
     NOT_CONVERGED = 2
     NO_OPTIMUM = 3
     FACTORISATION_FAILED = 4
+    PRECISION_LOST = 5
+    TOLERANCE_TOO_SMALL = 6
 
     @property
     def message(self) -> str:
@@ -28,12 +32,12 @@ class Status(enum.IntEnum):
 _MESSAGES = {
     Status.OK: "Success.",
     Status.INVALID_INPUT: (
-        "An input is NaN, infinite or out of range, or is too large to square in this precision. "
-        "Call the function outside jit and vmap to have it named, or rescale the data."
+        "An input is NaN, infinite or out of range, or is too large or small to square in this "
+        "precision. Call the function outside jit and vmap to have it named, or rescale the data."
     ),
     Status.NOT_CONVERGED: (
         "The solution could not be certified, most likely because the columns in use are too "
-        f"nearly collinear for this precision. {_USE_FLOAT64}, or raise lam or l2."
+        f"nearly collinear for this precision. Raise lam or l2. {_USE_FLOAT64}"
     ),
     Status.NO_OPTIMUM: (
         "No finite optimum exists: the unpenalised columns separate the two classes. "
@@ -41,8 +45,15 @@ _MESSAGES = {
     ),
     Status.FACTORISATION_FAILED: (
         "The sampler's linear algebra lost all accuracy, as happens when the data have almost "
-        f"no noise or the posterior is improper. {_USE_FLOAT64}, or give sigma2 a value or a "
-        "prior that keeps it away from zero."
+        "no noise or the posterior is improper. Give sigma2 a value, or a prior that keeps it "
+        f"away from zero. {_USE_FLOAT64}"
+    ),
+    Status.PRECISION_LOST: (
+        "A column of X, or y, varies so little beside its size that float32 has blurred it. "
+        f"Subtract its mean before it is rounded. {_USE_FLOAT64}"
+    ),
+    Status.TOLERANCE_TOO_SMALL: (
+        "tol asks for a duality gap smaller than rounding error. Raise tol, or leave it out."
     ),
 }
 
@@ -56,6 +67,16 @@ class NumericalError(RuntimeError):
 
     def __str__(self) -> str:
         return self.status.message
+
+
+class NotMixedWarning(UserWarning):
+    """An answer rests on chains that have not mixed."""
+
+
+def input_status(valid: Array, blurred: Array) -> Array:
+    """The status before any work is done."""
+    status = jnp.where(blurred, Status.PRECISION_LOST.value, Status.OK.value)
+    return jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
 
 
 def raise_on_failure(status: ArrayLike) -> None:

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayeslasso_jax import checks, labels
+from bayeslasso_jax.data import refuse_coarse
+
 
 def _is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
@@ -35,6 +38,7 @@ class Arguments:
         except ValueError as error:
             raise ValueError(f"in_axes {in_axes} does not match {len(args)} arguments") from error
         axes = self.structure.flatten_up_to(spread)
+        labels.require_same_order(leaves)
         leaves = [x if isinstance(x, jax.Array) else np.asarray(x) for x in leaves]
         for x, axis in zip(leaves, axes, strict=True):
             if axis is not None and not -x.ndim <= axis < x.ndim:
@@ -52,6 +56,17 @@ class Arguments:
         if len(sizes) != 1 or sizes == [0]:
             raise ValueError(f"The mapped arguments must share one positive length, not {sizes}")
         self.size = sizes[0]
+        if checks.float_dtype() == np.float32:
+            self._refuse_blurring()
+
+    def _refuse_blurring(self) -> None:
+        """Once a column like 1.7e9 ± 10 has been rounded, nothing can tell it from a constant."""
+        for k, (x, mapped) in enumerate(zip(self.leaves, self.mapped, strict=True)):
+            if x.dtype == np.float64 and x.ndim - mapped in (1, 2) and x.size:
+                by_row = np.moveaxis(x, int(mapped), 0).reshape(
+                    x.shape[mapped], *x.shape[:mapped], -1
+                )
+                refuse_coarse(f"argument {k}", by_row, "Subtract its mean, or turn on float64.")
 
     def own(self) -> list[np.ndarray]:
         return [x for x, mapped in zip(self.leaves, self.mapped, strict=True) if mapped]

@@ -5,12 +5,13 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from bayeslasso_jax.cli import cache, demo, exit_time, fit
 from bayeslasso_jax.report import version
 from bayeslasso_jax.report.text import printable
-from bayeslasso_jax.status import NumericalError
+from bayeslasso_jax.status import NotMixedWarning, NumericalError
 
 _COMMANDS = {
     "demo": (demo, "the lasso beside the posterior, on the diabetes data"),
@@ -40,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     try:
         cache.enable()
-        args.run(args)
+        # The verdict on the chains is part of the output.
+        with warnings.catch_warnings(action="ignore", category=NotMixedWarning):
+            args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain then.

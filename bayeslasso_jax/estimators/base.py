@@ -9,15 +9,24 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bayeslasso_jax import labels
+
 
 class LinearModel(BaseEstimator):
     _family: ClassVar[str]
     coef_: np.ndarray
     intercept_: Any
+    _names: labels.Names | None
 
     def _read_rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
         return validate_data(self, X, dtype=np.float64, reset=False)
+
+    def _read_fit(self, X: Any, y: Any, **by_row: Any) -> tuple:
+        """X and y as arrays, then whatever else has an entry for each row, all in one order."""
+        index, self._names = labels.row_index(X, y), labels.column_names(X)
+        matched = [labels.match_rows(name, value, index) for name, value in by_row.items()]
+        return *self._read_training(X, labels.match_rows("y", y, index)), *matched
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise NotImplementedError
@@ -26,7 +35,15 @@ class LinearModel(BaseEstimator):
         raise NotImplementedError
 
 
-class Regressor(RegressorMixin, LinearModel):
+class _ScoresByLabel:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² for a regressor and accuracy for a classifier, with the rows matched by label."""
+        index = labels.row_index(X, y)
+        weights = labels.match_rows("sample_weight", sample_weight, index)
+        return super().score(X, labels.match_rows("y", y, index), weights)  # type: ignore[misc]
+
+
+class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
     _family = "gaussian"
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +58,7 @@ class Regressor(RegressorMixin, LinearModel):
         return self._read_rows(X) @ self.coef_ + self.intercept_
 
 
-class Classifier(ClassifierMixin, LinearModel):
+class Classifier(_ScoresByLabel, ClassifierMixin, LinearModel):
     """Any two labels; the coefficients raise the odds of ``classes_[1]``."""
 
     _family = "binomial"

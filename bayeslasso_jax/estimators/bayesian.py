@@ -4,12 +4,12 @@ import warnings
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import log_expit, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, gen_batches
 
+from bayeslasso_jax import precision
 from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
 from bayeslasso_jax.posterior import sample
 from bayeslasso_jax.priors import Prior
@@ -17,7 +17,21 @@ from bayeslasso_jax.priors import Prior
 _NUMBERS_AT_ONCE = 2**22
 
 
+class _DenseName(str):
+    """A class name in which ``SelectFromModel`` does not find "Lasso".
+
+    It takes that word to promise exact zeros, and would keep every column of a posterior mean.
+    """
+
+    def __contains__(self, part: Any) -> bool:
+        return part != "Lasso" and super().__contains__(part)
+
+
 class _Sampled(LinearModel):
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__name__ = _DenseName(cls.__name__)
+
     def __init__(
         self,
         prior: Prior | None = None,
@@ -43,7 +57,7 @@ class _Sampled(LinearModel):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Sample the posterior, with a ``ConvergenceWarning`` if the chains have not mixed."""
-        X, y = self._read_training(X, y)
+        X, y = self._read_fit(X, y)
         options = self.get_params(deep=False)
         seed = check_random_state(options.pop("random_state")).randint(2**31 - 1)
         with jax.enable_x64(True):
@@ -52,12 +66,10 @@ class _Sampled(LinearModel):
                 X,
                 y,
                 family=self._family,
-                feature_names=getattr(self, "feature_names_in_", None),
-                # A prior that was built in float32 would mix precisions inside the sampler.
-                **jax.tree.map(_widen, options),
+                feature_names=self._names,
+                **options,
             )
-            # Unpickled with x64 off, a JAX array would be rounded to float32.
-            self.posterior_ = jax.tree.map(_to_numpy, posterior)
+        self.posterior_ = precision.on_host(posterior)
         self.summary_ = self.posterior_.summary()
         self._store(self.posterior_.coef.mean((0, 1)), self.posterior_.intercept.mean())
         if not self.summary_.mixed:
@@ -69,16 +81,6 @@ class _Sampled(LinearModel):
         X = self._read_rows(X)
         prediction = self.posterior_.predict(X, prob)
         return np.column_stack([prediction.lower, prediction.upper])
-
-
-def _widen(leaf: Any) -> Any:
-    is_float = isinstance(leaf, jax.Array | np.ndarray | np.generic) and leaf.dtype.kind == "f"
-    return jnp.asarray(np.asarray(leaf, np.float64)) if is_float else leaf
-
-
-def _to_numpy(leaf: Any) -> Any:
-    is_array = isinstance(leaf, jax.Array) and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return np.array(leaf) if is_array else leaf
 
 
 class BayesianLasso(Regressor, _Sampled):

@@ -1,11 +1,12 @@
 """The lasso with its penalty chosen by any of scikit-learn's splitters."""
 
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from bayeslasso_jax import checks, mode
 from bayeslasso_jax.estimators.base import Regressor
@@ -40,6 +41,9 @@ class LassoCV(Regressor, Penalised):
             ``l1_ratio`` the errors and a default grid have a leading axis for them.
     """
 
+    # It is the splitter that asks for these.
+    __metadata_request__fit: ClassVar = {"groups": False}
+
     def __init__(
         self,
         *,
@@ -67,7 +71,9 @@ class LassoCV(Regressor, Penalised):
         """Choose the penalty, then fit to all the rows. ``groups`` is passed to the splitter."""
         if self.rule not in ("min", "1se"):
             raise ValueError(f'rule must be "min" or "1se", but it is {self.rule!r}')
-        X, y = self._read_training(X, y)
+        X, y, sample_weight, groups = self._read_fit(
+            X, y, sample_weight=sample_weight, groups=groups
+        )
         splits = list(check_cv(self.cv).split(X, y, groups))
         if len(splits) < 1 + (self.rule == "1se"):
             raise ValueError(f"cv gives {len(splits)} split(s), too few for rule={self.rule!r}")
@@ -84,6 +90,16 @@ class LassoCV(Regressor, Penalised):
             self._choose(grids, ratios, errors)
             self._solve(X, y, weights, self.alpha_, self.l1_ratio_)
         return self
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Pass ``groups`` on whenever the splitter asks for them."""
+        to_split = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return (
+            router.add(splitter=self.cv, method_mapping=to_split)
+            if hasattr(self.cv, "split")
+            else router
+        )
 
     def _grids(
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, ratios: np.ndarray

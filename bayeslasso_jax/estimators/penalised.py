@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from bayeslasso_jax import checks, mode
+from bayeslasso_jax import checks, labels, mode
 from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
 
 
@@ -22,7 +22,9 @@ class Penalised(LinearModel):
             "family": self._family,
             "fit_intercept": self.fit_intercept,
             "positive": self.positive,
-            "penalty_weights": self.penalty_weights,
+            "penalty_weights": labels.match_entries(
+                "penalty_weights", self.penalty_weights, self._names
+            ),
             "standardize": self.standardize,
             "sample_weight": weights,
         }
@@ -81,7 +83,7 @@ class _FixedPenalty(Penalised):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve to rounding error. Only the ratios between the sample weights matter."""
-        X, y = self._read_training(X, y)
+        X, y, sample_weight = self._read_fit(X, y, sample_weight=sample_weight)
         with jax.enable_x64(True):
             alpha, ratio = read_alpha("alpha", self.alpha, ()), read_l1_ratio(self.l1_ratio, ())
             self._solve(X, y, read_sample_weight(sample_weight, len(y)), float(alpha), float(ratio))

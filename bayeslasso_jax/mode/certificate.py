@@ -41,6 +41,11 @@ def fit_from_gram(problem: Problem, gram: Array, coef: Array) -> Fit:
     return Fit(jnp.maximum(loss, 0), gradient, jnp.zeros_like(loss))
 
 
+def allowance(problem: Problem, coef: Array, intercept: Array) -> Array:
+    """How far a gradient may be from its threshold, and count as on it."""
+    return _ROUNDINGS * problem.rounding(coef, intercept) + jnp.finfo(coef.dtype).tiny
+
+
 def pressure(problem: Problem, lams: Array, gradient: Array, slack: Array) -> Array:
     """Each gradient over its threshold: above 1, a zero coefficient should not be zero."""
     return problem.pull(gradient) / (problem.thresholds(lams) + slack[..., None])
@@ -56,7 +61,7 @@ def certify(
     the loss bounds that last term for any other.
     """
     thresholds, ridge = problem.thresholds(lams), l2[..., None] * problem.ridge
-    slack = _ROUNDINGS * problem.rounding(coef, intercept) + jnp.finfo(coef.dtype).tiny
+    slack = allowance(problem, coef, intercept)
     gradient = fit.gradient - ridge * coef
     shrink = 1 / jnp.maximum(jnp.max(pressure(problem, lams, gradient, slack), -1), 1)
     shrink = jnp.where(jnp.abs(fit.level) <= slack, shrink, 0)

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, labels
 from bayeslasso_jax.data import centre
 from bayeslasso_jax.mode import path
-from bayeslasso_jax.mode.problem import Inputs, read_inputs
+from bayeslasso_jax.mode.problem import Inputs, read_inputs, takes_options
+from bayeslasso_jax.mode.results import Path
+from bayeslasso_jax.precision import direct_in_float64
 from bayeslasso_jax.tracing import compiled, is_traced, runs_in_lockstep
 
 
@@ -26,7 +28,7 @@ class CrossValidation(NamedTuple):
     lam_1se: Array
     """The largest λ whose loss is within one standard error of the least."""
     fold_loss: Array
-    path: path.Path
+    path: Path
     """The fit to all the rows."""
     index_min: Array
     index_1se: Array
@@ -44,6 +46,8 @@ class FoldLosses(NamedTuple):
         return jnp.sum(self.weight[:, None] * self.loss, 0) / jnp.sum(self.weight)
 
 
+@takes_options
+@direct_in_float64
 def cross_validate(
     X: Any,
     y: Any,
@@ -65,15 +69,22 @@ def cross_validate(
         lams, num_lams, min_ratio, options: as for ``lasso_path``.
     """
     inputs = read_inputs(X, y, **options)
-    held_out = fold_masks(inputs, folds, seed)
+    held_out = fold_masks(inputs, match_folds(folds, X, y), seed)
     if len(held_out) < 2:
         raise ValueError("folds must mark at least two folds, to give a standard error")
     lams = path.default_lams(inputs, num_lams, min_ratio) if lams is None else path.read_lams(lams)
-    whole = path.fit_path(inputs, lams)
-    path.raise_for(whole.status, X)
-    result = _choose(whole, fold_losses(inputs, lams, held_out))
+    whole = path.publish(path.fit_path(inputs, lams), inputs, X)
+    result = _choose(whole.lams, whole.status, fold_losses(inputs, lams, held_out))
     path.raise_for(result.status, X)
-    return result
+    return result._replace(path=whole)
+
+
+def match_folds(folds: Any, X: Any, y: Any) -> Any:
+    """Fold ids, or a frame that has a column for each row, in the order of the data's rows."""
+    index = labels.row_index(X, y)
+    if labels.row_index(folds) is not None and folds.ndim == 2:
+        return labels.match_rows("folds", folds.T, index).T
+    return labels.match_rows("folds", folds, index)
 
 
 def fold_masks(inputs: Inputs, folds: Any, seed: int) -> Any:
@@ -137,7 +148,7 @@ def _about_the_mean(inputs: Inputs) -> Inputs:
     data, weights = inputs.data, inputs.sample_weight
     X, _ = centre(data.X, weights, inputs.fit_intercept)
     y, _ = centre(data.y, weights, inputs.fit_intercept & inputs.family.quadratic)
-    return inputs._replace(data=type(data)(X, y, 0 * data.x_shift, 0 * data.y_shift))
+    return inputs._replace(data=data._replace(X=X, y=y))
 
 
 def train_without(inputs: Inputs, lams: Array, mask: Array) -> tuple[Inputs, Array]:
@@ -154,10 +165,11 @@ def _reweigh(weights: Array, lams: Array, l2: Array, mask: Array) -> tuple[Array
 
 
 @compiled()
-def _score(inputs: Inputs, fit: path.Path, mask: Array) -> FoldLosses:
+def _score(inputs: Inputs, fit: Path, mask: Array) -> FoldLosses:
     weights = jnp.where(mask, inputs.sample_weight, 0)
     total = jnp.sum(weights)
-    deviance = 2 * inputs.family.loss(inputs.data.y, fit.predict(inputs.data.X)) @ weights
+    eta = fit.coef @ inputs.data.X.T + fit.intercept[:, None]
+    deviance = 2 * inputs.family.loss(inputs.data.y, eta) @ weights
     return FoldLosses(deviance / jnp.where(total > 0, total, 1), fit.status, total)
 
 
@@ -167,14 +179,16 @@ def _stack(folds: list[FoldLosses]) -> FoldLosses:
 
 
 @compiled()
-def _choose(whole: path.Path, folds: FoldLosses) -> CrossValidation:
-    lams, loss = whole.lams, folds.mean()
+def _choose(lams: Array, path_status: Array, folds: FoldLosses) -> Any:
+    """All of the result but its path."""
+    loss = folds.mean()
     spread = folds._replace(loss=(folds.loss - loss) ** 2).mean()
     se = jnp.sqrt(spread / (jnp.count_nonzero(folds.weight) - 1))
     index_min = jnp.argmax(jnp.where(loss <= jnp.min(loss), lams, -1))
     index_1se = jnp.argmax(jnp.where(loss <= loss[index_min] + se[index_min], lams, -1))
-    status = jnp.maximum(jnp.max(folds.status), jnp.max(whole.status))
+    status = jnp.maximum(jnp.max(folds.status), jnp.max(path_status))
     lam_min, lam_1se = (jnp.where(status == 0, lams[k], jnp.nan) for k in (index_min, index_1se))
+    no_path: Any = None
     return CrossValidation(
-        lams, loss, se, lam_min, lam_1se, folds.loss, whole, index_min, index_1se, status
+        lams, loss, se, lam_min, lam_1se, folds.loss, no_path, index_min, index_1se, status
     )

@@ -3,21 +3,25 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 from jax.typing import ArrayLike
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, precision
 from bayeslasso_jax.mode import path
-from bayeslasso_jax.mode.path import Path, Solution
-from bayeslasso_jax.mode.problem import read_inputs
+from bayeslasso_jax.mode.problem import read_inputs, takes_options
+from bayeslasso_jax.mode.results import Path, Solution
+from bayeslasso_jax.precision import direct_in_float64
 
 
+@takes_options
+@direct_in_float64
 def lasso(X: Any, y: Any, lam: ArrayLike, *, init: Any = None, **options: Any) -> Solution:
     """Minimise ½ Σᵢ vᵢ(yᵢ − c − Xᵢβ)² + lam Σⱼ wⱼ|βⱼ| + ½ l2 ‖β‖², to rounding error.
 
     This is the posterior mode under βⱼ ~ Laplace(0, σ²/lam). scikit-learn's ``alpha`` and glmnet's
     ``lambda`` are lam/n. It works under ``jit`` and ``vmap``, and is differentiable to any order in
-    X, y, lam, l2 and both kinds of weight. Outside a trace a failure raises; under one it gives
-    NaN and a ``status``.
+    X, y, lam, l2 and both kinds of weight. Outside a trace it computes in float64 and a failure
+    raises; under one it follows JAX's precision, and a failure gives NaN and a ``status``.
 
     Args:
         X: the predictors, shape (n, p).
@@ -35,17 +39,37 @@ def lasso(X: Any, y: Any, lam: ArrayLike, *, init: Any = None, **options: Any) -
         positive: keep every coefficient at or above zero (False).
         family: "gaussian", or "binomial" for y in {0, 1} and the logistic negative log-likelihood.
         tol: the largest duality gap accepted, as a share of the null model's objective (1e-10,
-            or 1e-5 in float32).
+            or 1e-5 under a trace in float32).
 
     Example:
         >>> lasso([[1.0], [-1.0]], [3.0, -3.0], lam=2.0).coef.round(4).tolist()
         [2.0]
     """
-    solution = path.fit_one(read_inputs(X, y, **options), path.read_lam(lam), init)
-    path.raise_for(solution.status, X)
-    return solution
+    inputs = read_inputs(X, y, **options)
+    return path.publish(
+        path.fit_one(inputs, path.read_lam(lam), path.read_init(init, X)), inputs, X
+    )
 
 
+@takes_options
+@direct_in_float64
+def lam_max(X: Any, y: Any, **options: Any) -> Array:
+    """The least ``lam`` at which every penalised coefficient of ``lasso`` is exactly zero.
+
+    Columns of penalty weight 0 are fitted first. The options are those of ``lasso``. It works under
+    ``jit``, ``vmap`` and ``grad``, where a failure gives NaN.
+
+    Example:
+        >>> round(float(lam_max([[1.0], [-1.0]], [3.0, -3.0])), 4)
+        6.0
+    """
+    top, status = path.lam_max(read_inputs(X, y, **options))
+    path.raise_for(status, X)
+    return precision.round_up(top) * jnp.where(status == 0, 1, jnp.nan)
+
+
+@takes_options
+@direct_in_float64
 def lasso_path(
     X: Any,
     y: Any,
@@ -64,11 +88,11 @@ def lasso_path(
     """
     inputs = read_inputs(X, y, **options)
     lams = path.default_lams(inputs, num_lams, min_ratio) if lams is None else path.read_lams(lams)
-    result = path.fit_path(inputs, lams, init)
-    path.raise_for(result.status, X)
-    return result
+    return path.publish(path.fit_path(inputs, lams, path.read_init(init, X)), inputs, X)
 
 
+@takes_options
+@direct_in_float64
 def ridge(X: Any, y: Any, l2: ArrayLike, **options: Any) -> Solution:
     """Minimise ½‖y − c − Xβ‖² + ½ l2 ‖β‖²: the posterior mode and mean under βⱼ ~ N(0, σ²/l2).
 
@@ -80,11 +104,11 @@ def ridge(X: Any, y: Any, l2: ArrayLike, **options: Any) -> Solution:
         checks.require(
             "l2", inputs.l2, lambda v: v > 0, "positive when X has more columns than rows"
         )
-    solution = path.fit_one(inputs, path.read_lam(0.0), dense=True)
-    path.raise_for(solution.status, X)
-    return solution
+    return path.publish(path.fit_one(inputs, path.read_lam(0.0), dense=True), inputs, X)
 
 
+@takes_options
+@direct_in_float64
 def relaxed_lasso(
     X: Any, y: Any, lam: ArrayLike, *, gamma: ArrayLike = 0.0, **options: Any
 ) -> Solution:
@@ -101,5 +125,5 @@ def relaxed_lasso(
     weights = jnp.where(chosen.coef != 0, inputs.penalty_weights, jnp.inf)
     relaxed = jnp.where(chosen.converged, gamma * jnp.minimum(lams, jnp.finfo(lams.dtype).max), -1)
     refit = path.fit_one(inputs._replace(penalty_weights=weights), relaxed, chosen.coef)
-    path.raise_for(refit.status, X)
-    return refit._replace(status=jnp.where(chosen.converged, refit.status, chosen.status))
+    refit = refit._replace(status=jnp.where(chosen.converged, refit.status, chosen.status))
+    return path.publish(refit, inputs, X)

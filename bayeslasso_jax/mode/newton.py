@@ -119,11 +119,17 @@ def _step(
     residual = problem.residual(eta)
     level = jnp.where(problem.fit_intercept, jnp.sum(residual), 0)
     gradient = residual @ Z - level * model.mean
-    rounding = problem.rounding(coef, intercept)
+    damping = problem.damping(model.curvature)
+    rounding = problem.rounding(coef, intercept) * damping
     if isinstance(model.hessian, tableau.Tableau):
         assert near is not None
         hessian, new = tableau.minimise(
-            model.hessian, coef, gradient - ridge * coef, thresholds, problem.positive, rounding
+            model.hessian,
+            coef,
+            gradient - ridge * coef,
+            thresholds,
+            problem.positive,
+            rounding * damping,
         )
         model = model._replace(hessian=hessian)
         near = near.renew(hessian, model.mean, problem.fit_intercept / model.mass)

@@ -1,61 +1,21 @@
 """A whole solve on checked inputs: the default grid, the path, and the way back to user units."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks
-from bayeslasso_jax.data import as_matrix, column_names
+from bayeslasso_jax import checks, labels, precision
 from bayeslasso_jax.mode import working_set
+from bayeslasso_jax.mode.audit import audit
+from bayeslasso_jax.mode.certificate import allowance
 from bayeslasso_jax.mode.implicit import with_derivative
-from bayeslasso_jax.mode.problem import Inputs, Problem, Units, prepare
+from bayeslasso_jax.mode.problem import Inputs, Problem, Units, default_tol, prepare
+from bayeslasso_jax.mode.results import Fit, Path, Predictor, Solution
 from bayeslasso_jax.status import Status, raise_on_failure
 from bayeslasso_jax.tracing import compiled, is_traced
-
-
-class Solution(NamedTuple):
-    """A minimiser, with the duality gap that bounds its objective's distance from the minimum."""
-
-    coef: Array
-    intercept: Array
-    gap: Array
-    converged: Array
-    status: Array
-
-    def predict(self, X: Any) -> Array:
-        """The linear predictor c + Xβ: the mean, or for a binomial outcome the log-odds."""
-        return _linear_predictor(_read_rows(X, self.coef), self.coef, self.intercept)
-
-
-class Path(NamedTuple):
-    """The fields of ``Solution`` with one row per λ."""
-
-    lams: Array
-    coef: Array
-    intercept: Array
-    gap: Array
-    converged: Array
-    status: Array
-
-    def predict(self, X: Any) -> Array:
-        """The linear predictor, one row per λ."""
-        return _linear_predictor(_read_rows(X, self.coef), self.coef, self.intercept)
-
-    def at(self, index: Any) -> Solution:
-        """The solution at ``lams[index]``."""
-        return Solution(*(field[index] for field in self[1:]))
-
-
-def _read_rows(X: Any, coef: Array) -> Array:
-    return checks.as_float("X", as_matrix(X, "X", coef.shape[-1]))
-
-
-@compiled()
-def _linear_predictor(X: Array, coef: Array, intercept: Array) -> Array:
-    return coef @ X.T + intercept[..., None]
 
 
 def read_lams(lams: Any) -> Array:
@@ -76,8 +36,32 @@ def read_lam(lam: Any) -> Array:
 def raise_for(status: Array, X: Any) -> None:
     """Outside a trace, raise if anything failed, naming the column of X if one is at fault."""
     if not is_traced(status) and np.asarray(status).any():
-        checks.require_finite_columns(checks.as_numeric("X", X), column_names(X))
+        checks.require_finite_columns(checks.as_numeric("X", X), labels.column_names(X))
         raise_on_failure(status)
+
+
+def publish(fit: Fit, inputs: Inputs, X: Any) -> Fit:
+    """A fit to ``inputs`` as the caller gets it: checked, named, and for X as it was given."""
+    raise_for(fit.status, X)
+    data, predictor = inputs.data, None
+    if np.any(data.x_shift) or np.any(data.y_shift):
+        predictor = Predictor(fit.coef, fit.intercept + data.y_shift, data.x_shift)
+        intercept, gap = _unshift(predictor, fit.gap, inputs.sample_weight)
+        fit = fit._replace(intercept=intercept, gap=gap)
+    return fit.with_details(labels.column_names(X), predictor)
+
+
+@compiled()
+def _unshift(predictor: Predictor, gap: Array, weights: Array) -> tuple[Array, Array]:
+    """The intercept at X = 0, and the gap with what rounding that intercept can cost."""
+    coef, level, origin = predictor
+    error = 2 * jnp.finfo(coef.dtype).eps * (jnp.abs(level) + jnp.abs(coef) @ jnp.abs(origin))
+    cost = jnp.sqrt(gap) + error * jnp.sqrt(jnp.sum(weights) / 2)
+    return level - coef @ origin, jax.lax.stop_gradient(cost**2)
+
+
+def read_init(init: Any, X: Any) -> Any:
+    return labels.match_entries("init", init, labels.column_names(X))
 
 
 def fit_path(inputs: Inputs, lams: Array, init: Any = None) -> Path:
@@ -107,42 +91,65 @@ def _fit(inputs: Inputs, lams: Array, init: Any, single: bool, dense: bool = Fal
 def _restore(
     problem: Problem, units: Units, lams: Array, l2: Array, rows: working_set.Rows, single: bool
 ) -> Solution:
+    if lams.dtype == np.float32:
+        rows = audit(problem, units, lams, l2, rows)
+    # A gap that the default would accept shows that the tolerance is at fault, not the data.
+    fine = (rows.gap <= default_tol() * problem.null_objective) & (problem.tol < default_tol())
+    stalled = fine & (rows.status == Status.NOT_CONVERGED.value)
+    rows = rows._replace(status=jnp.where(stalled, Status.TOLERANCE_TOO_SMALL.value, rows.status))
     coef, intercept = units.restore(
         *with_derivative((problem, lams, l2), rows.coef, rows.intercept)
     )
     converged = rows.status == Status.OK.value
     # A product, not a selection, so that the derivative of a failure is NaN too.
     poison = jnp.where(converged, 1, jnp.nan)
-    gap = jnp.where(rows.status == Status.INVALID_INPUT.value, jnp.nan, rows.gap)
+    solved = (problem.status == Status.OK.value) & (rows.status != Status.INVALID_INPUT.value)
+    gap = jnp.where(solved, rows.gap, jnp.nan)
     solution = Solution(coef * poison[:, None], intercept * poison, gap, converged, rows.status)
     return jax.tree.map(lambda field: field[0], solution) if single else solution
 
 
-def default_lams(inputs: Inputs, num_lams: int = 100, min_ratio: Any = None) -> Array:
+def default_lams(inputs: Inputs, num_lams: int = 100, min_ratio: Any = None) -> Any:
     """glmnet's grid: geometric, from λ_max down to 1e-4 of it, or 1e-2 if n < p."""
     checks.require_count("num_lams", num_lams, 1)
     if min_ratio is not None:
         min_ratio = checks.as_float("min_ratio", min_ratio, ())
         checks.require("min_ratio", min_ratio, lambda r: (r > 0) & (r <= 1), "in (0, 1]")
+    top, _ = lam_max(inputs)
+    lams = _grid(top, inputs.sample_weight, min_ratio, p=inputs.data.X.shape[1], num_lams=num_lams)
+    return lams if is_traced(lams) else np.append(precision.round_up(lams[0]), np.asarray(lams)[1:])
+
+
+@compiled("p", "num_lams")
+def _grid(top: Array, weights: Array, min_ratio: Array | None, p: int, num_lams: int) -> Array:
+    if min_ratio is None:
+        n = jnp.maximum(jnp.sum(weights), jnp.count_nonzero(weights))
+        min_ratio = jnp.where(n < p, 1e-2, 1e-4)
+    return top * min_ratio ** jnp.linspace(0, 1, num_lams)
+
+
+def lam_max(inputs: Inputs) -> tuple[Array, Array]:
+    """The least λ that zeroes every penalised coefficient, and the status of finding it."""
     problem, _ = prepare(inputs)
     unpenalised = None
     if is_traced(inputs.penalty_weights) or not np.asarray(inputs.penalty_weights).all():
         lams, l2 = read_lam(np.inf), inputs.l2.ravel()[0]
         rows = working_set.solve(problem, lams, l2, jnp.zeros_like(problem.l1))
         unpenalised = (lams, l2, rows)
-    return _grid(problem, unpenalised, min_ratio, num_lams=num_lams)
+    return _first_entry(problem, unpenalised)
 
 
-@compiled("num_lams")
-def _grid(problem: Problem, unpenalised: Any, min_ratio: Array | None, num_lams: int) -> Array:
-    gradient = problem.null_gradient
+@compiled()
+def _first_entry(problem: Problem, unpenalised: Any) -> tuple[Array, Array]:
+    pull, status = problem.pull(problem.null_gradient), problem.status
     if unpenalised is not None:
         lams, l2, rows = unpenalised
         coef, intercept = with_derivative((problem, lams, l2), rows.coef, rows.intercept)
         gradient = problem.residual(problem.Z @ coef[0] + intercept[0]) @ problem.Z
+        # The free columns are fitted only to rounding, which must not decide that another enters.
+        margin = 2 * allowance(problem, rows.coef[0], rows.intercept[0]) * jnp.any(rows.coef != 0)
+        pull = problem.pull(gradient) + jax.lax.stop_gradient(margin) * problem.usable
+        status = rows.status[0]
     penalised = problem.l1 > 0
-    entry = jnp.where(penalised, problem.pull(gradient), 0) / jnp.where(penalised, problem.l1, 1)
-    if min_ratio is None:
-        n = jnp.maximum(jnp.sum(problem.weights), jnp.count_nonzero(problem.weights))
-        min_ratio = jnp.where(n < len(gradient), 1e-2, 1e-4)
-    return jnp.maximum(jnp.max(entry), 0) * min_ratio ** jnp.linspace(0, 1, num_lams)
+    entry = jnp.where(penalised, pull, 0) / jnp.where(penalised, problem.l1, 1)
+    return jnp.maximum(jnp.max(entry), 0), status

@@ -66,13 +66,14 @@ def polish(
     """Descend from (coef, intercept, eta), until a sign flips or another variable wants in."""
     coef, intercept, eta = start
     curvature = problem.weights * problem.family.curvature(eta)
-    rounding = problem.rounding(coef, intercept)
+    damping = problem.damping(curvature)
+    rounding = problem.rounding(coef, intercept) * damping
     # A ridge shrinks the energy that a given gradient has, and the certificate reads the gradient.
     enough = (8 * rounding) ** 2 / (1 + jnp.max(ridge))
     kinked = (thresholds > 0) | problem.positive
     strayed = jnp.any(jnp.where(near.support, kinked & (coef == 0), coef != 0))
     signs = jnp.where(kinked, jnp.sign(coef), 0)
-    limits = jnp.append(jnp.where(near.support, jnp.inf, thresholds + rounding), jnp.inf)
+    limits = jnp.append(jnp.where(near.support, jnp.inf, thresholds + rounding * damping), jnp.inf)
     push, signs, ridge = (jnp.append(x, 0) for x in (thresholds * signs, signs, ridge))
 
     def iterate(now: _Descent) -> _Descent:

@@ -1,16 +1,24 @@
 """From the caller's arguments to a problem on centred columns of unit norm, and back."""
 
-from typing import Any, NamedTuple
+import functools
+import inspect
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks, linalg
+from bayeslasso_jax import checks, labels, linalg
 from bayeslasso_jax.data import Data, as_data, centre, column_norms
 from bayeslasso_jax.families import Family, get_family
+from bayeslasso_jax.status import input_status
 from bayeslasso_jax.tracing import compiled, is_traced
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Inputs(NamedTuple):
@@ -45,7 +53,8 @@ class Problem(NamedTuple):
     null_gradient: Array
     """Zᵀr at the null model. Throughout, a "gradient" points downhill."""
     tol: Array
-    valid: Array
+    status: Array
+    """OK, or what is wrong with the inputs."""
     gram: Array | None = None
     """The Hessian of a quadratic loss, if it is kept. It has no derivative of its own."""
 
@@ -72,6 +81,10 @@ class Problem(NamedTuple):
         fitted = jnp.sum(jnp.abs(coef), -1) + jnp.abs(intercept) * jnp.sqrt(jnp.sum(self.weights))
         return jnp.finfo(coef.dtype).eps * (jnp.sqrt(2 * self.null_objective) + fitted)
 
+    def damping(self, curvature: Array) -> Array:
+        """The share of ``rounding`` that is left where the loss is nearly flat."""
+        return jnp.minimum(jnp.sqrt(4 * jnp.sum(curvature) / jnp.sum(self.weights)), 1)
+
     def columns(self, members: Array) -> "Problem":
         """The problem with every other coefficient held at zero."""
         return self._replace(
@@ -85,7 +98,7 @@ class Problem(NamedTuple):
 
 
 class Units(NamedTuple):
-    """What was taken out of the caller's X and y."""
+    """What was taken out of the X and y of ``Data``."""
 
     x_mean: Array
     x_norm: Array
@@ -94,6 +107,10 @@ class Units(NamedTuple):
     def restore(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         coef = coef / self.x_norm
         return coef, intercept + self.y_mean - coef @ self.x_mean
+
+
+def default_tol() -> float:
+    return 1e-10 if checks.float_dtype() == np.float64 else 1e-5
 
 
 def read_inputs(
@@ -113,8 +130,10 @@ def read_inputs(
     likelihood = get_family(family)
     data = as_data(X, y, likelihood, fit_intercept)
     n, p = data.X.shape
-    if tol is None:
-        tol = 1e-10 if checks.float_dtype() == np.float64 else 1e-5
+    sample_weight = labels.match_rows("sample_weight", sample_weight, labels.row_index(X, y))
+    penalty_weights = labels.match_entries(
+        "penalty_weights", penalty_weights, labels.column_names(X)
+    )
     inputs = Inputs(
         data,
         likelihood,
@@ -122,7 +141,7 @@ def read_inputs(
         _weights("penalty_weights", penalty_weights, p),
         _weights("sample_weight", sample_weight, n),
         *(checks.as_numeric("flag", flag) != 0 for flag in (fit_intercept, standardize, positive)),
-        checks.as_float("tol", tol, ()),  # type: ignore[call-arg]
+        checks.as_float("tol", default_tol() if tol is None else tol, ()),  # type: ignore[call-arg]
     )
     checks.require_non_negative("l2", inputs.l2)
     checks.require_finite("l2", inputs.l2)
@@ -136,6 +155,24 @@ def read_inputs(
         if not is_traced(data.y) and likelihood.is_degenerate(np.asarray(data.y), weights):
             raise ValueError("y holds only one class; both 0 and 1 are needed")
     return inputs
+
+
+def takes_options(fn: Callable[P, R]) -> Callable[P, R]:
+    """Show the keywords of ``read_inputs`` in place of ``**options``, and refuse any others."""
+    signature = inspect.signature(fn)
+    parameters = {k: v for k, v in signature.parameters.items() if v.kind != v.VAR_KEYWORD}
+    for name, parameter in inspect.signature(read_inputs).parameters.items():
+        parameters.setdefault(name, parameter)
+
+    @functools.wraps(fn)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        for name in kwargs.keys() - parameters.keys():
+            hint = "".join(f". Did you mean {s!r}?" for s in get_close_matches(name, parameters, 1))
+            raise TypeError(f"{fn.__name__}() got an unexpected keyword argument {name!r}{hint}")
+        return fn(*args, **kwargs)
+
+    vars(call)["__signature__"] = signature.replace(parameters=list(parameters.values()))
+    return call
 
 
 def _weights(name: str, weights: Any, size: int) -> Array:
@@ -159,8 +196,10 @@ def prepare(inputs: Inputs, keep_gram: bool = False) -> tuple[Problem, Units]:
     fits_level = inputs.fit_intercept & (not family.quadratic)
     null_intercept = jnp.where(fits_level, family.link(weights @ y / total), 0)
     null_objective = weights @ family.loss(y, null_intercept)
+    limits = jnp.finfo(Z.dtype)
     valid = (
         jnp.isfinite(null_objective + jnp.sum(x_norm))
+        & ((null_objective > limits.tiny / limits.eps**2) | ~jnp.any(weights * y != 0))
         & jnp.all(family.admits(data.y) & (weights >= 0))
         & jnp.all(inputs.penalty_weights >= 0)
         & (total > 0)
@@ -171,7 +210,7 @@ def prepare(inputs: Inputs, keep_gram: bool = False) -> tuple[Problem, Units]:
         y=y,
         weights=weights,
         l1=jnp.where(usable, inputs.penalty_weights, 1) * per_unit,
-        ridge=per_unit**2,
+        ridge=jnp.minimum(per_unit, limits.max**0.5 / 2) ** 2,
         usable=usable,
         family=family,
         fit_intercept=inputs.fit_intercept,
@@ -180,8 +219,8 @@ def prepare(inputs: Inputs, keep_gram: bool = False) -> tuple[Problem, Units]:
         null_objective=null_objective,
         null_gradient=(weights * family.residual(y, null_intercept)) @ Z,
         tol=inputs.tol,
-        valid=valid,
+        status=input_status(valid, data.blurred),
     )
     if keep_gram:
         problem = problem._replace(gram=problem.form_gram())
-    return problem, Units(x_mean + data.x_shift, x_norm, y_mean + data.y_shift)
+    return problem, Units(x_mean, x_norm, y_mean)

@@ -104,10 +104,10 @@ def _climb(
 
 
 def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
-    valid = problem.valid & jnp.all(lams >= 0) & jnp.all((l2 >= 0) & (l2 < jnp.inf))
-    zeros = jnp.zeros_like(lams)
-    status = jnp.where(valid, Status.NOT_CONVERGED.value, Status.INVALID_INPUT.value)
-    status = jnp.full(len(lams), status, jnp.int32)
+    in_range = jnp.all(lams >= 0) & jnp.all((l2 >= 0) & (l2 < jnp.inf))
+    status = jnp.where(in_range, problem.status, Status.INVALID_INPUT.value)
+    valid, zeros = status == Status.OK.value, jnp.zeros_like(lams)
+    status = jnp.full(len(lams), jnp.where(valid, Status.NOT_CONVERGED.value, status), jnp.int32)
     allowed = problem.usable & jnp.isfinite(init) & ((init > 0) | ~problem.positive)
     # No lasso solution needs more than n columns, and a start with more would overflow the ladder.
     coef = jnp.where(allowed & (jnp.count_nonzero(init) <= len(problem.y)), init, 0)

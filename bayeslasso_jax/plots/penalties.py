@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 
 from bayeslasso_jax import checks
 from bayeslasso_jax.mode.cross_validation import CrossValidation
-from bayeslasso_jax.mode.path import Path
+from bayeslasso_jax.mode.results import Path
 from bayeslasso_jax.normal_means import LaplacePosterior, ridge_shrink
 from bayeslasso_jax.plots.canvas import BLUE, GREEN, GREY, ORANGE, prepare, shorten
 from bayeslasso_jax.tuning.descent import History, Tuned
@@ -34,6 +34,7 @@ def coefficient_path(
     fits = path.path if isinstance(path, CrossValidation) else path
     shown = _positive_descending(fits.lams)
     lams, coef = np.asarray(fits.lams)[shown], np.asarray(fits.coef)[shown].T
+    names = fits.names if names is None else names
     labels = [f"x{j}" for j in range(len(coef))] if names is None else list(map(str, names))
     if len(labels) != len(coef):
         raise ValueError(f"names has {len(labels)} names, but there are {len(coef)} coefficients")

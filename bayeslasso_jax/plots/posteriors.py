@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, labels
+from bayeslasso_jax.mode import Solution
 from bayeslasso_jax.plots.canvas import BLUE, GREY, ORANGE, new_axes, prepare, shorten
 from bayeslasso_jax.posterior import Posterior
 from bayeslasso_jax.posterior.draws import interval_ends
@@ -39,7 +40,9 @@ def intervals(
     unit = spread[shown] if standardize else 1
     draws = np.asarray(posterior.coef)[..., shown] * unit
     if lasso is not None:
-        lasso = checks.as_float("lasso", getattr(lasso, "coef", lasso), (p,))
+        own = lasso.names if isinstance(lasso, Solution) else None
+        lasso = labels.match_entries("lasso", getattr(lasso, "coef", lasso), posterior.names, own)
+        lasso = checks.as_float("lasso", lasso, (p,))
 
     xlabel = "effect of one standard deviation" if standardize else "coefficient"
     ax = prepare(ax, xlabel, "", height=1.5 + 0.25 * len(shown))
@@ -98,7 +101,7 @@ def _series(posterior: Posterior, name: str | int) -> tuple[str, np.ndarray]:
         if name not in features:
             raise ValueError(f"{name!r} is not a column's name, nor one of {list(scalars)}")
         name = features.index(name)
-    return f"coefficient of {shorten(features[name])}", np.asarray(posterior.coef)[..., name]
+    return f"coefficient of {shorten(features[name])}", posterior.unrounded("coef")[..., name]
 
 
 def _rank(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:

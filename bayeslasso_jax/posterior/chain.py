@@ -18,12 +18,21 @@ class Draw(NamedTuple):
     diverging: Array
 
 
+class Start(NamedTuple):
+    """Where a chain begins. Without ``theta``, the sampler chooses that."""
+
+    log_scale: Array
+    log_sigma: Array
+    variances: Array
+    theta: Array | None = None
+
+
 class Sampler(Protocol):
     @property
     def target(self) -> Target: ...
 
-    def start(self, key: Array) -> Any:
-        """A first state, which differs from key to key."""
+    def start(self, key: Array, start: Start) -> Any:
+        """The first state."""
 
     def roll(self, key: Array) -> Any:
         """The random numbers for one sweep. The driver draws those of many sweeps at once."""

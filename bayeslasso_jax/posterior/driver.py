@@ -19,6 +19,7 @@ from jax import Array, lax
 
 from bayeslasso_jax import checks, lapack
 from bayeslasso_jax.posterior.chain import Sampler
+from bayeslasso_jax.posterior.starts import Survey
 from bayeslasso_jax.posterior.target import Frame
 from bayeslasso_jax.progress import progress_bar
 from bayeslasso_jax.tracing import compiled, is_traced, runs_in_lockstep
@@ -51,11 +52,7 @@ class Chains(NamedTuple):
     keys: Array
     states: Any
     iteration: Any
-
-
-def start_chains(key: Array, sampler: Sampler, frame: Frame, plan: Plan, count: int) -> Chains:
-    keys = jax.random.split(key, (2, count))
-    return Chains(sampler, frame, plan, keys[0], jax.vmap(sampler.start)(keys[1]), jnp.int32(0))
+    survey: Survey | None
 
 
 def require_room(draws: int, width: int, working: int) -> None:

@@ -19,11 +19,11 @@ from jax import Array, lax
 
 from bayeslasso_jax import linalg
 from bayeslasso_jax.posterior import moves, scales, systems
-from bayeslasso_jax.posterior.chain import Draw
+from bayeslasso_jax.posterior.chain import Draw, Start
 from bayeslasso_jax.posterior.moves import Dice
 from bayeslasso_jax.posterior.scales import Scales
 from bayeslasso_jax.posterior.systems import System
-from bayeslasso_jax.posterior.target import Target, starting_point
+from bayeslasso_jax.posterior.target import Target
 
 _SCALAR_MOVES = 5
 _STRETCHES = 10
@@ -93,13 +93,11 @@ class GibbsSampler:
         narrow = (step**2 * p < 25) & (p >= 32 and self.target.prior.learns_scale)
         return jnp.where(narrow & (iteration % 4 > 0), 0, self.collapsed_moves)
 
-    def start(self, key: Array) -> GibbsState:
+    def start(self, key: Array, start: Start) -> GibbsState:
         p, q = self.target.Z.shape[1], self.target.basis.shape[1]
-        point = starting_point(self.target, self.n, key)
-        step = jnp.full((), 0.3, self.target.Z.dtype)
-        return GibbsState(
-            jnp.zeros(p), jnp.zeros(q), jnp.ones(p), Scales(*point), step, step, jnp.bool_(False)
-        )
+        theta = jnp.zeros(p) if start.theta is None else start.theta
+        now, step = Scales(start.log_scale, start.log_sigma), jnp.full((), 0.3, theta.dtype)
+        return GibbsState(theta, jnp.zeros(q), start.variances, now, step, step, jnp.bool_(False))
 
     def roll(self, key: Array) -> Randoms:
         prior, p, q = self.target.prior, self.target.Z.shape[1], self.target.basis.shape[1]

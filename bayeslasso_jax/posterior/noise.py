@@ -2,26 +2,37 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
+from jax.scipy.special import gammaln
 
 from bayeslasso_jax import checks
 from bayeslasso_jax.data import centre
 from bayeslasso_jax.families import Family
 
-# The default is close to 1/σ² wherever the noise is over a millionth of the variance of y, and is
-# proper, so that the posterior exists even when the data can be fitted exactly.
+# The default is 1/σ² down to where the noise would be lost in the rounding of y. It is proper, so
+# that the posterior exists even for an outcome that has no noise.
 _DEFAULT_SHAPE = 1e-3
-_DEFAULT_RATE = 1e-6
+_DEFAULT_RATE = 1e-24
+"""Times n² and the variance of y."""
+# Where X can fit any y, the likelihood may stay flat as σ falls, and 1/σ² would put most of the
+# posterior there. A taper prevents that. It costs a small noise two degrees of freedom, no more.
+_TAPER = 1e-5
+"""The share of the variance of y below which the density of σ² is flat."""
 
 
 class NoisePrior(NamedTuple):
-    """σ² is ``known``, or InverseGamma(shape, rate); with neither, p(σ²) ∝ 1/σ²."""
+    """σ² is ``known``, or InverseGamma(shape, rate); with neither, p(σ²) ∝ 1/σ².
+
+    With a ``taper``, the density is multiplied by σ²/(σ² + taper).
+    """
 
     known: Array | None = None
     shape: Array | None = None
     rate: Array | None = None
+    taper: Array | None = None
 
     @property
     def is_jeffreys(self) -> bool:
@@ -29,6 +40,40 @@ class NoisePrior(NamedTuple):
 
     def parameters(self) -> tuple[Any, Any]:
         return (0.0, 0.0) if self.shape is None else (self.shape, self.rate)
+
+    def log_taper(self, log_sigma: Array) -> Any:
+        return 0.0 if self.taper is None else -jnp.log1p(self.taper * jnp.exp(-2 * log_sigma))
+
+    def log_density(self, log_sigma: Array) -> Array:
+        """Of log σ, up to a constant."""
+        shape, rate = self.parameters()
+        return self.log_taper(log_sigma) - 2 * shape * log_sigma - rate * jnp.exp(-2 * log_sigma)
+
+
+class NoiseVariance(dist.Distribution):
+    """A ``NoisePrior`` as the law of σ².
+
+    Draws of a prior as vague as the default would overflow, so for such a prior they are stand-ins,
+    which are log-normal.
+    """
+
+    pytree_data_fields = ("noise",)
+    support = dist.constraints.positive
+
+    def __init__(self, noise: NoisePrior) -> None:
+        self.noise = noise
+        super().__init__(validate_args=False)
+
+    def log_prob(self, value: Any) -> Array:
+        shape, rate = self.noise.parameters()
+        constant = 0 if self.noise.is_jeffreys else shape * jnp.log(rate) - gammaln(shape)
+        return constant + self.noise.log_density(0.5 * jnp.log(value)) - jnp.log(value)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        shape, rate = self.noise.parameters()
+        vague = shape <= _DEFAULT_SHAPE
+        drawn = rate / jax.random.gamma(key, jnp.where(vague, 1, shape), sample_shape)
+        return jnp.where(vague, jnp.exp(jax.random.normal(key, sample_shape)), drawn)
 
 
 def read_noise(sigma2: Any, family: Family) -> NoisePrior | None:
@@ -59,7 +104,12 @@ def read_noise(sigma2: Any, family: Family) -> NoisePrior | None:
     return NoisePrior(known=known)
 
 
-def default_noise(y: Array, fit_intercept: bool) -> NoisePrior:
+def default_noise(y: Array, p: int, fit_intercept: bool) -> NoisePrior:
     variance = jnp.mean(centre(y, jnp.ones_like(y), fit_intercept)[0] ** 2)
-    variance = jnp.where(variance > 0, variance, jnp.finfo(y.dtype).eps)
-    return NoisePrior(shape=jnp.asarray(_DEFAULT_SHAPE, y.dtype), rate=_DEFAULT_RATE * variance)
+    limits, n = jnp.finfo(y.dtype), len(y)
+    variance = jnp.where(variance > 0, variance, limits.eps)
+    return NoisePrior(
+        shape=jnp.asarray(_DEFAULT_SHAPE, y.dtype),
+        rate=jnp.maximum(_DEFAULT_RATE * n**2 * variance, limits.tiny**0.8),
+        taper=_TAPER * variance if p + fit_intercept >= n else None,
+    )

@@ -4,18 +4,19 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
 
 from bayeslasso_jax import checks
-from bayeslasso_jax.data import as_matrix, as_outcome, column_names
+from bayeslasso_jax.data import as_matrix, as_outcome, refuse_coarse
 from bayeslasso_jax.families import Family, get_family
-from bayeslasso_jax.posterior.noise import NoisePrior, default_noise, read_noise
+from bayeslasso_jax.labels import column_names, match_rows, row_index
+from bayeslasso_jax.posterior.noise import NoisePrior, NoiseVariance, default_noise, read_noise
 from bayeslasso_jax.posterior.target import read_prior, resolve_prior
 from bayeslasso_jax.posterior.whitening import Affine, Coefficients, Flat, Geometry
 from bayeslasso_jax.priors import Prior
-from bayeslasso_jax.tracing import precise
+from bayeslasso_jax.tracing import is_traced, precise
 
 
 @precise
@@ -26,12 +27,17 @@ def model(
     sigma2: Any = None,
     family: str = "gaussian",
     fit_intercept: bool = True,
+    *,
+    observe: bool = True,
 ) -> Array:
     """The model that ``sample`` draws from, for NUTS, SVI, ``Predictive`` or a larger model.
 
     The sample sites are ``sigma2`` and ``scale`` (unless fixed), ``local_scales`` (the horseshoe
     only), ``coef``, ``intercept`` and ``y``. The deterministic ones are ``sigma``, and
     ``coef_scale``, the prior's scale in the units of y. It returns the linear predictor.
+
+    With ``observe=False`` there is no ``y`` site, and the linear predictor is one term of a
+    likelihood of your own. A noise-scaled prior, as the default is, then needs your ``sigma2``.
 
     A flat prior has no draws, so without y the intercept is drawn from N(0, 1), an unshrunk
     coefficient as if its weight were 1, and the default σ² from InverseGamma(2, 1).
@@ -41,26 +47,38 @@ def model(
     coordinates that suit NUTS far better.
     """
     likelihood, names = get_family(family), column_names(X)
-    X = checks.as_float("X", as_matrix(X))
+    y, X = match_rows("y", y, row_index(X)), as_matrix(X)
+    if y is not None and fit_intercept and checks.float_dtype() == np.float32 and not is_traced(X):
+        refuse_coarse("X", X, "Subtract its mean, or turn on float64.", names)
+    X = checks.as_float("X", X)
     checks.require_finite_columns(X, names)
     X, (n, p) = jnp.asarray(X), X.shape
-    prior, noise = read_prior(prior, p), read_noise(sigma2, likelihood)
+    prior, noise = read_prior(prior, p, names), read_noise(sigma2, likelihood)
     if prior.weights is not None:
         checks.require_finite("The prior's weights (drop a column to leave it out)", prior.weights)
     prior = resolve_prior(X, prior, likelihood, fit_intercept)
     prior = prior.replace(weights=jnp.where(prior.weights == jnp.inf, 1, prior.weights))
-    if y is None:
+    if not observe:
+        if y is not None or (noise is None and prior.noise_scaled):
+            raise ValueError(
+                "With observe=False, leave y out, and give a noise-scaled prior sigma2"
+            )
+        noise = noise or NoisePrior(known=jnp.ones(()))
+    elif y is None:
         noise = noise or NoisePrior(shape=jnp.array(2.0), rate=jnp.array(1.0))
     else:
         y = jnp.asarray(checks.as_float("y", as_outcome(y, n, likelihood)))
-        noise = noise or default_noise(y, fit_intercept)
+        noise = noise or default_noise(y, p, fit_intercept)
 
-    sigma, coef = sample_parameters(prior, noise, likelihood)
+    # A model that has its own likelihood may have its own site of this name.
+    with numpyro.handlers.block(hide_fn=lambda site: site["name"] == "sigma" and not observe):
+        sigma, coef = sample_parameters(prior, noise, likelihood)
     eta = X @ coef
     if fit_intercept:
-        eta += numpyro.sample("intercept", Flat(dist.constraints.real))
-    with numpyro.plate("rows", n):
-        numpyro.sample("y", likelihood.distribution(eta, sigma), obs=y)
+        eta += numpyro.sample("intercept", Flat())
+    if observe:
+        with numpyro.plate("rows", n):
+            numpyro.sample("y", likelihood.distribution(eta, sigma), obs=y)
     return eta
 
 
@@ -73,11 +91,8 @@ def sample_parameters(
     """The sites of σ, the scales and the coefficients: whitened if there is a ``geometry``."""
     if noise.known is not None:
         sigma2: Any = noise.known
-    elif noise.is_jeffreys:
-        sigma2 = numpyro.sample("sigma2", Flat(dist.constraints.positive))
-        numpyro.factor("jeffreys", -jnp.log(sigma2))
     else:
-        sigma2 = numpyro.sample("sigma2", dist.InverseGamma(*noise[1:], validate_args=False))
+        sigma2 = numpyro.sample("sigma2", NoiseVariance(noise))
     sigma: Any = numpyro.deterministic("sigma", jnp.sqrt(sigma2))
     scale = numpyro.sample("scale", prior.scale) if prior.learns_scale else prior.scale
     scale = numpyro.deterministic("coef_scale", scale * sigma if prior.noise_scaled else scale)

@@ -10,12 +10,12 @@ import numpyro
 from jax import Array
 from numpyro.distributions import biject_to
 from numpyro.infer import NUTS
-from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from bayeslasso_jax import linalg
-from bayeslasso_jax.posterior.chain import Draw
+from bayeslasso_jax.posterior.chain import Draw, Start
 from bayeslasso_jax.posterior.numpyro_model import sample_parameters
-from bayeslasso_jax.posterior.target import Target, starting_point
+from bayeslasso_jax.posterior.target import Target
 from bayeslasso_jax.posterior.whitening import Geometry
 
 
@@ -60,18 +60,20 @@ class NutsSampler:
         )
         return kernel, kernel.init(key, self.num_warmup, position)
 
-    def start(self, key: Array) -> Any:
-        target, prior = self.target, self.target.prior
-        scale_key, coef_key, chain_key = jax.random.split(key, 3)
-        log_scale, log_sigma = starting_point(target, len(target.y), scale_key)
-        size = target.Z.shape[1] + target.basis.shape[1]
-        position = {"coef": jax.random.normal(coef_key, (size,))}
+    def start(self, key: Array, start: Start) -> Any:
+        target, prior, q = self.target, self.target.prior, self.target.basis.shape[1]
+        coef_key, chain_key = jax.random.split(key)
+        position = {"coef": jax.random.normal(coef_key, (len(start.variances) + q,))}
         if prior.learns_scale:
-            position["scale"] = biject_to(prior.scale.support).inv(jnp.exp(log_scale))
+            position["scale"] = biject_to(prior.scale.support).inv(jnp.exp(start.log_scale))
         if target.noise.known is None:
-            position["sigma2"] = 2 * log_sigma
+            position["sigma2"] = 2 * start.log_sigma
         if prior.local_scale() is not None:
-            position["local_scales"] = jnp.zeros(size)
+            position["local_scales"] = jnp.pad(0.5 * jnp.log(start.variances), (0, q))
+        if start.theta is not None:
+            sites = constrain_fn(self._model, (), {}, position)
+            sites["coef"] = sites["coef"].at[: len(start.theta)].set(start.theta)
+            position = unconstrain_fn(self._model, (), {}, sites)
         return self._initialise(chain_key, position)[1]
 
     def roll(self, key: Array) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from bayeslasso_jax.families import Family
 from bayeslasso_jax.posterior.draws import Draws, array_stats, interval_ends
 
 
@@ -61,12 +62,28 @@ def _lower_quantile(means: np.ndarray, sds: np.ndarray, q: float) -> np.ndarray:
     return x
 
 
+class _Estimate(NamedTuple):
+    elpd: float
+    se: float
+
+
+class Difference(_Estimate):
+    """The pair (``elpd``, ``se``) of one model less another. ``reliable`` if both estimates are."""
+
+    reliable = True
+
+    def __repr__(self) -> str:
+        text = f"elpd difference {self.elpd:.1f} ± {self.se:.1f}; above 0 favours the first model."
+        return text + " NOT reliable: see each model's loo()." * (not self.reliable)
+
+
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Loo:
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017).
 
     ``elpd`` is the summed log predictive density; higher is better. ``p_loo`` is the effective
-    number of parameters. A row whose ``pareto_k`` is above ``good_k`` is not to be trusted.
+    number of parameters. A row whose ``pareto_k`` is above ``good_k`` is not to be trusted, and
+    none is unless the chains had ``mixed``.
     """
 
     elpd: float
@@ -75,25 +92,40 @@ class Loo:
     pointwise: np.ndarray
     pareto_k: np.ndarray
     good_k: float
+    mixed: bool
+    y: np.ndarray
+    family: Family
 
     @property
     def reliable(self) -> bool:
-        return bool(np.all(self.pareto_k <= self.good_k))
+        return self.mixed and bool(np.all(self.pareto_k <= self.good_k))
 
-    def difference(self, other: "Loo") -> tuple[float, float]:
-        """This model's elpd less the other's on the same rows, and the standard error of that."""
-        if len(self.pointwise) != len(other.pointwise):
+    def difference(self, other: "Loo") -> Difference:
+        """This model's elpd less the other's, and the standard error of that."""
+        if self.family != other.family:
+            raise ValueError("The two models must have one family: a density is not a probability")
+        if len(self.y) != len(other.y):
             raise ValueError("The two models must have been fitted to the same rows")
-        return _total(self.pointwise - other.pointwise)
+        # One of them may have seen y rounded to float32.
+        allowed = min(2e-7 * np.abs(self.y).max(), 1e-3 * self.y.std()) + 1e-6 * self.y.std()
+        if (differs := np.abs(self.y - other.y) > allowed).any():
+            row = np.argmax(differs)
+            raise ValueError(
+                "The two models must have been fitted to the same y, in the same units and order, "
+                f"but row {row} has {self.y[row]:g} in one and {other.y[row]:g} in the other"
+            )
+        difference = Difference(*_total(self.pointwise - other.pointwise))
+        difference.reliable = self.reliable and other.reliable
+        return difference
 
     def __repr__(self) -> str:
         text = f"elpd {self.elpd:.1f} ± {self.se:.1f}, effective parameters {self.p_loo:.1f}. "
-        if self.reliable:
+        text += "The chains have NOT mixed. " * (not self.mixed)
+        if not (high := np.sum(~(self.pareto_k <= self.good_k))):
             return text + f"Every Pareto k is at most {self.good_k:.2f}."
         return text + (
-            f"NOT reliable: Pareto k is above {self.good_k:.2f} for "
-            f"{np.sum(~(self.pareto_k <= self.good_k))} of {len(self.pareto_k)} rows, so the elpd "
-            "is probably too high. Refit by K-fold cross-validation instead."
+            f"NOT reliable: Pareto k is above {self.good_k:.2f} for {high} of {len(self.pareto_k)} "
+            "rows, so the elpd is probably too high. Refit by K-fold cross-validation instead."
         )
 
 
@@ -133,11 +165,12 @@ def good_k(draws: Draws) -> float:
     return min(1 - 1 / np.log10(len(draws.level)), 0.7)
 
 
-def loo(draws: Draws) -> Loo:
+def loo(draws: Draws, mixed: bool) -> Loo:
     pointwise, within, pareto_k = np.empty((3, len(draws.y)))
     for block in leave_out(draws):
         pointwise[block.rows] = scipy.special.logsumexp(block.log_likelihood + block.log_weights, 1)
         within[block.rows] = scipy.special.logsumexp(block.log_likelihood, 1, 1 / len(draws.level))
         pareto_k[block.rows] = block.pareto_k
     p_loo = float(np.sum(within - pointwise))
-    return Loo(*_total(pointwise), p_loo, pointwise, pareto_k, good_k(draws))
+    fitted_to = draws.y + draws.y_shift, draws.family
+    return Loo(*_total(pointwise), p_loo, pointwise, pareto_k, good_k(draws), mixed, *fitted_to)

@@ -1,6 +1,8 @@
 """The result of ``sample``, and the questions that can be asked of it."""
 
 import dataclasses
+import functools
+import warnings
 from typing import Any
 
 import jax
@@ -8,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks
-from bayeslasso_jax.data import Data, as_matrix, column_names
-from bayeslasso_jax.posterior import driver, prediction, selection
+from bayeslasso_jax import checks, labels, precision
+from bayeslasso_jax.data import Data, as_matrix
+from bayeslasso_jax.posterior import driver, export, prediction, selection
 from bayeslasso_jax.posterior.draws import Draws
-from bayeslasso_jax.posterior.summary import Summary, summarise
+from bayeslasso_jax.posterior.summary import Summary, Trouble, not_mixed, screen, summarise
 from bayeslasso_jax.priors import Prior
-from bayeslasso_jax.status import Status, raise_on_failure
+from bayeslasso_jax.status import NotMixedWarning, Status, raise_on_failure
 from bayeslasso_jax.tracing import compiled, is_traced
+
+_DRAWS = ("coef", "intercept", "sigma", "scale", "local_scales")
 
 
 @jax.tree_util.register_dataclass
@@ -42,11 +46,13 @@ class Posterior:
     chains: driver.Chains
     names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
     thin: int = dataclasses.field(metadata={"static": True})
+    remainders: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """What rounding the draws to float32 has left out. The methods add it back."""
 
     @property
     def prior(self) -> Prior:
         """The prior, with its defaults filled in."""
-        return self.chains.sampler.target.prior
+        return self.chains.sampler.target.prior.replace(names=self.names)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -55,44 +61,53 @@ class Posterior:
     def __repr__(self) -> str:
         return f"Posterior(coef of shape {self.coef.shape}; see .summary())"
 
-    def scalars(self) -> dict[str, Array]:
+    def rounded(self) -> "Posterior":
+        """With its draws in float32, and all that the methods need still in float64."""
+        exact = precision.on_host(self)
+        draws = {name: x for name in _DRAWS if (x := getattr(exact, name)) is not None}
+        fields = precision.rounded(draws | {"diverging": self.diverging, "status": self.status})
+        remainders = {name: x - np.asarray(fields[name]) for name, x in draws.items()}
+        return dataclasses.replace(exact, **fields, remainders=remainders)
+
+    def unrounded(self, name: str) -> np.ndarray:
+        """The draws of one field in float64, with every digit that was computed."""
+        draws = np.asarray(getattr(self, name), np.float64)
+        return draws + self.remainders[name] if name in self.remainders else draws
+
+    def scalars(self) -> dict[str, np.ndarray]:
         """Those of the intercept, sigma and the scale that were sampled."""
         sampled = {
             "intercept": self.chains.frame.layout.fit_intercept,
             "sigma": self.chains.sampler.target.noise.known is None,
             "scale": self.prior.learns_scale,
         }
-        return {name: getattr(self, name) for name, wanted in sampled.items() if wanted}
+        return {name: self.unrounded(name) for name, wanted in sampled.items() if wanted}
 
     def summary(self, prob: float = 0.95) -> Summary:
         """Mean, sd, central interval, R-hat and ESS of everything, and whether the chains mixed."""
-        self._require_single()
-        scalars = self.scalars()
-        table = np.concatenate(
-            [
-                np.moveaxis(np.asarray(self.coef), -1, 0),
-                *(np.asarray(v)[None] for v in scalars.values()),
-            ],
-            dtype=np.float64,
-        )
-        divergences = int(np.sum(np.asarray(self.diverging)))
-        return summarise(self.feature_names + tuple(scalars), table, divergences, prob)
+        return summarise(*self._evidence(), prob)
 
     def predict(self, X: Any = None, prob: float = 0.95) -> prediction.Prediction:
-        """The posterior mean for each row of X (by default, those fitted), with intervals."""
-        draws = self._draws()
-        if X is None:
-            return prediction.predict(draws, draws.X, prob)
-        names, X = column_names(X), np.asarray(as_matrix(X, "X", draws.X.shape[1]), np.float64)
-        if names and self.names and names != self.names:
-            found, wanted = next(p for p in zip(names, self.names, strict=True) if p[0] != p[1])
-            raise ValueError(f"X has column {found!r} where the fitted data had {wanted!r}")
-        checks.require_finite_columns(X, names)
-        return prediction.predict(draws, X - draws.x_shift, prob)
+        """The posterior mean for each row of X (by default, those fitted), with intervals.
+
+        A frame's columns are matched by name.
+        """
+        draws = self.host_draws()
+        rows = draws.X
+        if X is not None:
+            X = labels.match_columns("X", X, self.names)
+            rows = np.asarray(as_matrix(X, "X", draws.X.shape[1]), np.float64)
+            checks.require_finite_columns(rows, labels.column_names(X))
+            rows = rows - draws.x_shift
+        result = prediction.predict(draws, rows, prob)
+        self.warn_unless_mixed()
+        return result
 
     def loo(self) -> prediction.Loo:
         """Leave-one-out predictive density by PSIS, with its diagnostic."""
-        return prediction.loo(self._draws())
+        result = prediction.loo(self.host_draws(), not self._problems)
+        self.warn_unless_mixed()
+        return result
 
     def select(self, max_size: int | None = None) -> selection.Selection:
         """The smallest set of variables that predicts about as well as the full posterior.
@@ -103,35 +118,17 @@ class Posterior:
         """
         if max_size is not None:
             checks.require_count("max_size", max_size, 1)
-        layout = self.chains.frame.layout
-        return selection.select(self._draws(), self.feature_names, layout, max_size)
+        draws, layout, mixed = self.host_draws(), self.chains.frame.layout, not self._problems
+        result = selection.select(draws, self.feature_names, layout, max_size, mixed)
+        self.warn_unless_mixed()
+        return result
 
     def to_arviz(self, log_likelihood: bool = True) -> Any:
-        """An xarray ``DataTree`` in ArviZ's layout; the log-likelihood has draws × n entries."""
-        import xarray as xr
+        """The draws for ArviZ: a ``DataTree``, or ``InferenceData`` if ArviZ 0.x is installed.
 
-        draws, axes = self._draws(), ("chain", "draw")
-        shape = self.sigma.shape
-        coords = {axis: np.arange(size) for axis, size in zip(axes, shape, strict=True)}
-        vectors = {"coef": self.coef, "local_scales": self.local_scales}
-        variables = {name: (axes, np.asarray(value)) for name, value in self.scalars().items()} | {
-            name: ((*axes, "feature"), np.asarray(value))
-            for name, value in vectors.items()
-            if value is not None
-        }
-        groups = {
-            "posterior": xr.Dataset(variables, coords | {"feature": list(self.feature_names)}),
-            "sample_stats": xr.Dataset({"diverging": (axes, np.asarray(self.diverging))}, coords),
-            "observed_data": xr.Dataset({"y": ("row", draws.y + draws.y_shift)}),
-        }
-        if log_likelihood:
-            driver.require_room(len(draws.level), len(draws.y), 0)
-            values = np.empty((len(draws.level), len(draws.y)))
-            for rows, eta in draws.linear_predictors(draws.X):
-                values[:, rows] = draws.log_likelihood(rows, eta).T
-            by_chain = values.reshape(*shape, -1)
-            groups["log_likelihood"] = xr.Dataset({"y": ((*axes, "row"), by_chain)}, coords)
-        return xr.DataTree.from_dict(groups)
+        The log-likelihood has draws × n entries.
+        """
+        return export.for_installed_arviz(export.to_datatree(self, log_likelihood))
 
     def resume(self, num_samples: int, *, progress: bool | None = False) -> "Posterior":
         """Run the chains on; the result has the old draws followed by ``num_samples`` new ones."""
@@ -140,12 +137,39 @@ class Posterior:
             self._require_single()
         count, length, p = self.coef.shape
         kept = self.chains.plan.keep_local_scales
-        driver.require_room(count * (length + num_samples), (1 + kept) * p + 4, 0)
-        with jax.enable_x64(self.coef.dtype == np.float64):
+        float64 = self.level.dtype == np.float64
+        with jax.enable_x64(float64):
+            driver.require_room(count * (length + num_samples), (1 + kept) * p + 4, 0)
             chains, new = driver.run(self.chains, 0, num_samples, self.thin, progress)
-            old = driver.Record(*(getattr(self, field) for field in new._fields))
+            whole: dict[str, Any] = {name: self.unrounded(name) for name in self.remainders}
+            old = driver.Record(*(whole.get(name, getattr(self, name)) for name in new._fields))
             record = jax.tree.map(lambda a, b: jnp.concatenate([a, b], 1), old, new)
-            return collect(self.data, chains, record, self.names, self.thin)
+            longer = collect(self.data, chains, record, self.names, self.thin)
+        return longer.rounded() if float64 and checks.float_dtype() == np.float32 else longer
+
+    def warn_unless_mixed(self) -> None:
+        """Warn the caller of a public function, if ``summary`` would say "not mixed"."""
+        if self._problems:
+            warnings.warn(not_mixed(self._problems), NotMixedWarning, stacklevel=3)
+
+    @functools.cached_property
+    def _problems(self) -> tuple[str, ...]:
+        return screen(*self._evidence())
+
+    def _evidence(self) -> tuple[tuple[str, ...], np.ndarray, Trouble]:
+        """The names, their draws with axes [name, chain, draw], and what else the verdict needs."""
+        self._require_single()
+        scalars, survey = self.scalars(), self.chains.survey
+        table = np.concatenate(
+            [np.moveaxis(self.unrounded("coef"), -1, 0), *(v[None] for v in scalars.values())]
+        )
+        modes, sigma = [] if survey is None else survey.modes(), np.asarray(self.sigma)
+        trouble = Trouble(
+            divergences=int(np.sum(np.asarray(self.diverging))),
+            modes=[peak for _, peak, _ in modes],
+            mode_missed=any(not np.any((sigma > low) & (sigma < high)) for low, _, high in modes),
+        )
+        return self.feature_names + tuple(scalars), table, trouble
 
     def _require_single(self) -> None:
         if is_traced(self.coef) or self.coef.ndim != 3:
@@ -155,14 +179,12 @@ class Posterior:
             )
         raise_on_failure(self.status)
 
-    def _draws(self) -> Draws:
+    def host_draws(self) -> Draws:
         self._require_single()
-        coef, level, sigma, *data = (
-            np.asarray(x, np.float64) for x in (self.coef, self.level, self.sigma, *self.data)
-        )
-        family = self.chains.sampler.target.family
+        coef, level, sigma = map(self.unrounded, ("coef", "level", "sigma"))
         flat = coef.reshape(level.size, -1), level.ravel(), sigma.ravel()
-        return Draws(*flat, len(level), family, *data)
+        data = (np.asarray(x, np.float64) for x in self.data[:4])
+        return Draws(*flat, len(level), self.chains.sampler.target.family, *data)
 
 
 def collect(
@@ -195,5 +217,5 @@ def _conclude(
     intercept = level + y_shift - coef @ x_shift
     failed = jnp.any(chains.sampler.failed(chains.states)) | ~jnp.all(jnp.isfinite(intercept))
     status = jnp.where(failed, Status.FACTORISATION_FAILED.value, Status.OK.value)
-    status = jnp.where(chains.sampler.target.valid, status, Status.INVALID_INPUT.value)
+    status = jnp.where(chains.sampler.target.status == 0, status, chains.sampler.target.status)
     return status.astype(jnp.int32), intercept

@@ -7,19 +7,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayeslasso_jax import checks
-from bayeslasso_jax.data import column_names
+from bayeslasso_jax.labels import column_names
 from bayeslasso_jax.posterior import driver, systems
 from bayeslasso_jax.posterior.chain import Sampler
 from bayeslasso_jax.posterior.gibbs import GibbsSampler
 from bayeslasso_jax.posterior.nuts import NutsSampler
 from bayeslasso_jax.posterior.result import Posterior, collect
+from bayeslasso_jax.posterior.starts import choose_starts
 from bayeslasso_jax.posterior.target import Request, prepare, read_request
+from bayeslasso_jax.precision import direct_in_float64
 from bayeslasso_jax.priors import Prior
 from bayeslasso_jax.tracing import compiled, is_traced
 
 _NUMBERS_PER_BLOCK = 2**16
 
 
+@direct_in_float64
 def sample(
     key: Array,
     X: Any,
@@ -42,8 +45,8 @@ def sample(
 ) -> Posterior:
     """Draw from the posterior of y ~ N(c + Xβ, σ²), or of the logistic model. c is never shrunk.
 
-    It works under ``jit`` and ``vmap``, where a failure gives NaN draws and a ``status``. For
-    derivatives of posterior means use ``expectation``.
+    A direct call computes in float64. Under ``jit`` and ``vmap`` it follows JAX's precision, and a
+    failure gives NaN draws and a ``status``. To differentiate a mean, use ``expectation``.
 
     Args:
         key: a JAX random key.
@@ -148,7 +151,12 @@ def _start(
     else:
         assert nuts_warmup is not None
         sampler = NutsSampler.build(target, jnp.asarray(target_accept), nuts_warmup)
-    return driver.start_chains(key, sampler, frame, plan, num_chains)
+    pilot = read_strategy(strategy, *target.Z.shape)
+    start_key, key = jax.random.split(key)
+    starts, survey = choose_starts(request, target, pilot, start_key, jnp.arange(num_chains))
+    keys = jax.random.split(key, (2, num_chains))
+    states = jax.vmap(sampler.start)(keys[1], starts)
+    return driver.Chains(sampler, frame, plan, keys[0], states, jnp.int32(0), survey)
 
 
 def refuse_derivatives(request: Request) -> Request:

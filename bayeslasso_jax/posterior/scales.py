@@ -42,6 +42,10 @@ def hyperprior_ratio(prior: Prior, now: Scales, shift: Any) -> Array:
     return prior.log_hyperprior(now.log_scale + shift) - prior.log_hyperprior(now.log_scale)
 
 
+def _taper_ratio(target: Target, now: Scales, shift: Array) -> Array:
+    return target.noise.log_taper(now.log_sigma + shift) - target.noise.log_taper(now.log_sigma)
+
+
 def _sigma_is_free(target: Target) -> bool:
     """Whether σ can move while scale/σ stays put."""
     return target.noise.known is None and (target.prior.noise_scaled or target.prior.learns_scale)
@@ -89,6 +93,7 @@ def collapse(
             - (dof + 2 * shape) * sigma_shift
             - 0.5 * worse / now.sigma**2
             + hyperprior_ratio(prior, now, scale_shift)
+            + _taper_ratio(target, now, sigma_shift)
         )
         accepted = die.accepts(log_ratio) & ~first
         moved = (now.shifted(scale_shift, sigma_shift), proposal, log_stretch + shift)
@@ -109,12 +114,13 @@ def _draw_sigma(
 ) -> Scales:
     """Update σ given ``count`` N(0, σ²) terms, while log(scale) moves ``follows`` times as far."""
     shape, rate = target.noise.parameters()
-    shift = moves.gamma_move(
-        dice,
-        jnp.log(rate + squares / 2) - 2 * now.log_sigma,
-        jnp.asarray(shape + count / 2),
-        lambda shift: hyperprior_ratio(target.prior, now, -follows * shift / 2) * abs(follows),
-    )
+
+    def surplus(shift: Array) -> Array:
+        scale = hyperprior_ratio(target.prior, now, -follows * shift / 2) * abs(follows)
+        return scale + _taper_ratio(target, now, -shift / 2)
+
+    log_value = jnp.log(rate + squares / 2) - 2 * now.log_sigma
+    shift = moves.gamma_move(dice, log_value, jnp.asarray(shape + count / 2), surplus)
     return now.shifted(-follows * shift / 2, -shift / 2)
 
 

@@ -39,6 +39,8 @@ class Selection:
     """False if no set on the path predicted as well; the best of them is then returned."""
     reliable: bool
     """False if a Pareto k is too high. The losses are then optimistic, the reference most."""
+    mixed: bool
+    """False if the chains had not mixed."""
 
     def __repr__(self) -> str:
         verb = "predict about as well as" if self.matches else "come closest to"
@@ -47,10 +49,14 @@ class Selection:
             f"{len(self.names)} of {len(self.coef)} variables {verb} the full posterior: {listed}."
         )
         caveat = " Leave-one-out is not reliable here (high Pareto k), so the size is uncertain."
-        return text + caveat * (not self.reliable)
+        return (
+            text + caveat * (not self.reliable) + " The chains have NOT mixed." * (not self.mixed)
+        )
 
 
-def select(draws: Draws, names: tuple[str, ...], layout: Layout, max_size: int | None) -> Selection:
+def select(
+    draws: Draws, names: tuple[str, ...], layout: Layout, max_size: int | None, mixed: bool
+) -> Selection:
     n, p = draws.X.shape
     origin = draws.X.mean(0) * layout.fit_intercept
     X = draws.X - origin
@@ -94,6 +100,7 @@ def select(draws: Draws, names: tuple[str, ...], layout: Layout, max_size: int |
         reference_loss=float(reference.mean()),
         matches=matches,
         reliable=bool(np.all(pareto_k <= good_k(draws))),
+        mixed=mixed,
     )
 
 

@@ -1,7 +1,7 @@
 """The table of a posterior, and the verdict on whether its chains have mixed."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,19 @@ MIN_ESS_PER_CHAIN = 100
 DRAW_MORE = "Draw more samples."
 _COLUMNS = ("mean", "sd", "lower", "upper", "r_hat", "ess_bulk", "ess_tail")
 _ROWS_SHOWN = 40
+_SCREENED = 200
+
+
+class Trouble(NamedTuple):
+    """What the sampler knows that the draws do not show. ``modes`` holds the σ of each."""
+
+    divergences: int
+    modes: list[float]
+    mode_missed: bool
+
+
+def not_mixed(problems: tuple[str, ...]) -> str:
+    return " ".join(["The chains have NOT mixed, so do not rely on these numbers.", *problems])
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -41,9 +54,7 @@ class Summary:
     @property
     def verdict(self) -> str:
         if self.problems:
-            return "The chains have NOT mixed, so do not rely on these numbers. " + " ".join(
-                self.problems
-            )
+            return not_mixed(self.problems)
         return (
             f"The chains have mixed: R-hat is at most {np.nanmax(self.r_hat):.3f}, and every "
             f"effective sample size at least {np.nanmin([self.ess_bulk, self.ess_tail]):.0f}."
@@ -67,7 +78,21 @@ class Summary:
         return f"{table}\n\nIntervals hold {100 * self.prob:g}% of the posterior. {self.verdict}"
 
 
-def summarise(names: tuple[str, ...], draws: np.ndarray, divergences: int, prob: float) -> Summary:
+def screen(names: tuple[str, ...], draws: np.ndarray, trouble: Trouble) -> tuple[str, ...]:
+    """The problems that ``summarise`` finds among the quantities that look slowest to mix.
+
+    Those are the ones whose means vary most between stretches of the chains, beside their sd.
+    """
+    if len(names) > _SCREENED and draws.shape[2] >= 8:
+        means = np.hstack([part.mean(2) for part in np.array_split(draws, 4, axis=2)])
+        slowness = means.var(1) / np.maximum(draws.var((1, 2)), np.finfo(float).tiny)
+        # The last three may be the intercept, σ and the scale.
+        kept = np.union1d(np.argsort(-slowness)[:_SCREENED], np.arange(len(names))[-3:])
+        names, draws = tuple(names[k] for k in kept), draws[kept]
+    return summarise(names, draws, trouble, 0.5).problems
+
+
+def summarise(names: tuple[str, ...], draws: np.ndarray, trouble: Trouble, prob: float) -> Summary:
     """``draws`` has axes [name, chain, draw]."""
     lower, upper = np.quantile(draws, interval_ends(prob), axis=(1, 2))
     _, chains, length = draws.shape
@@ -99,10 +124,17 @@ def summarise(names: tuple[str, ...], draws: np.ndarray, divergences: int, prob:
         problems.append("There are too few distinct draws to tell.")
     if problems:
         problems.append(DRAW_MORE)
-    if divergences:
+    if len(trouble.modes) > 1 and (problems or trouble.mode_missed):
+        places = " and ".join(f"{sigma:.3g}" for sigma in trouble.modes)
         problems.append(
-            f"NUTS diverged {divergences} times, so it may have missed part of the posterior. "
-            "Use the Gibbs sampler, which cannot diverge."
+            f"The posterior may have modes at sigma = {places}, which the chains seldom or never "
+            "move between. The prior conflicts with the data: widen its scale, or use "
+            "noise_scaled=True."
+        )
+    if trouble.divergences:
+        problems.append(
+            f"NUTS diverged {trouble.divergences} times, so it may have missed part of the "
+            "posterior. Use the Gibbs sampler, which cannot diverge."
         )
     mean, sd = draws.mean((1, 2)), draws.std((1, 2), ddof=int(chains * length > 1))
     return Summary(names, mean, sd, lower, upper, r_hat, bulk, tail, prob, tuple(problems))

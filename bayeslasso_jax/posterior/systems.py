@@ -3,6 +3,7 @@
 Throughout, ``spread`` is the prior sd of each θⱼ over σ, and S = diag(spread).
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -73,15 +74,36 @@ class Factor(NamedTuple):
     half_logdet: Array
     misfit: Array
     sound: Array
+    by_qr: Array
 
 
-def _factor(matrix: Array) -> tuple[Array, Array, Array]:
-    """The Cholesky factor of I + matrix, half its log-determinant, and whether it is sound."""
+def _by_cholesky(matrix: Array) -> tuple[Array, Array]:
+    """The lower factor of I + matrix, and whether it is sound."""
     lower = linalg.cholesky(linalg.add_diagonal(matrix, 1.0))
-    pivots = jnp.diagonal(lower)
     # A pivot is what is left of its diagonal entry, and carries that entry's rounding error.
-    sound = jnp.all(pivots**2 > 200 * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix))
-    return lower, jnp.sum(jnp.log(pivots)), sound
+    least = 200 * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix)
+    return lower, jnp.all(jnp.diagonal(lower) ** 2 > least)
+
+
+def _by_qr(root: Array, size: int) -> tuple[Array, Array]:
+    """The same for matrix = rootᵀroot, with I on only the first ``size`` columns.
+
+    The product is never formed, so this keeps twice as many digits, at several times the cost.
+    """
+    upper = linalg.qr_triangle(jnp.vstack([root, jnp.eye(size, root.shape[1])]))
+    lower = upper.T * jnp.where(jnp.diagonal(upper) < 0, -1, 1)
+    least = 50 * jnp.finfo(root.dtype).eps * jnp.linalg.norm(root[:, :size], axis=0)
+    return lower, jnp.all(jnp.diagonal(lower)[:size] > least)
+
+
+def _factor(lower: Array, whitened: Array, misfit: Array, sound: Array, by_qr: bool) -> Factor:
+    half_logdet = jnp.sum(jnp.log(jnp.diagonal(lower)))
+    return Factor(lower, whitened, half_logdet, misfit, sound, jnp.bool_(by_qr))
+
+
+def _unless_sound(factor: Factor, again: Callable[[Factor], Factor]) -> Factor:
+    """A loop that runs at most once, because under ``vmap`` a branch would always be taken."""
+    return lax.while_loop(lambda factor: ~factor.sound & ~factor.by_qr, again, factor)
 
 
 class GramForm:
@@ -94,11 +116,19 @@ class GramForm:
 
     def factorise(self, stretch: Array) -> Factor:
         """With every spread multiplied by ``stretch``."""
-        lower, half_logdet, sound = _factor(stretch**2 * self.matrix)
+        Z, y, spread, p = self.system.Z, self.system.y, stretch * self.spread, len(self.spread)
+
+        def by_qr(failed: Factor) -> Factor:
+            lower, sound = _by_qr(jnp.column_stack([Z * _after(failed, spread), y]), p)
+            mean = linalg.solve_upper(lower[:p, :p], lower[p, :p])
+            return _factor(lower[:p, :p], mean, lower[p, p] ** 2, sound, by_qr=True)
+
+        lower, sound = _by_cholesky(stretch**2 * self.matrix)
         mean = linalg.cholesky_solve(lower, stretch * self.cross)
         # From the residual, because yᵀy less the explained part cancels when the fit is close.
-        residual = self.system.y - self.system.Z @ (stretch * self.spread * mean)
-        return Factor(lower, mean, half_logdet, residual @ residual + mean @ mean, sound)
+        residual = y - Z @ (spread * mean)
+        misfit = residual @ residual + mean @ mean
+        return _unless_sound(_factor(lower, mean, misfit, sound, by_qr=False), by_qr)
 
     def draw(self, factor: Factor, stretch: Array, sigma: Array, normal: Array) -> Array:
         noise = linalg.solve_upper(factor.lower, normal[: len(self.spread)])
@@ -114,16 +144,36 @@ class KernelForm:
         self.matrix = scaled @ scaled.T
 
     def factorise(self, stretch: Array) -> Factor:
-        lower, half_logdet, sound = _factor(stretch**2 * self.matrix)
-        whitened = linalg.solve_lower(lower, self.system.y)
-        return Factor(lower, whitened, half_logdet, whitened @ whitened, sound)
+        Z, y = self.system.Z, self.system.y
+
+        def finish(lower: Array, sound: Array, by_qr: bool) -> Factor:
+            whitened = linalg.solve_lower(lower, y)
+            return _factor(lower, whitened, whitened @ whitened, sound, by_qr)
+
+        def by_qr(failed: Factor) -> Factor:
+            return finish(*_by_qr((Z * _after(failed, stretch * self.spread)).T, len(y)), True)
+
+        return _unless_sound(finish(*_by_cholesky(stretch**2 * self.matrix), False), by_qr)
 
     def draw(self, factor: Factor, stretch: Array, sigma: Array, normal: Array) -> Array:
-        """Draw θ and y from the prior, and correct that θ for the difference between the ys."""
+        """Draw θ and the noise from the prior, and correct both for how far they miss y.
+
+        A correction is exact but for rounding. If the matrix needed QR, two more remove that.
+        """
         Z, spread, p = self.system.Z, stretch * self.spread, len(self.spread)
-        prior_draw = sigma * spread * normal[:p]
-        surprise = self.system.y - Z @ prior_draw - sigma * normal[p:]
-        return prior_draw + spread**2 * (linalg.cholesky_solve(factor.lower, surprise) @ Z)
+
+        def correct(_: Array, drawn: tuple[Array, Array]) -> tuple[Array, Array]:
+            theta, noise = drawn
+            weights = linalg.cholesky_solve(factor.lower, self.system.y - Z @ theta - noise)
+            return theta + spread**2 * (weights @ Z), noise + weights
+
+        from_prior = sigma * spread * normal[:p], sigma * normal[p:]
+        return lax.fori_loop(0, jnp.where(factor.by_qr, 3, 1), correct, from_prior)[0]
+
+
+def _after(failed: Factor, spread: Array) -> Array:
+    """``spread``, made to depend on the loop's state so that XLA cannot hoist the QR out of it."""
+    return jnp.where(failed.sound, 0, spread)
 
 
 def fitted(system: System, theta: Array) -> Array:

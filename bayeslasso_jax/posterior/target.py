@@ -13,14 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions import biject_to
 
-from bayeslasso_jax import checks, linalg, mode
-from bayeslasso_jax.data import Data, as_data, centre, column_names, column_norms
+from bayeslasso_jax import checks, linalg, mode, precision
+from bayeslasso_jax.data import Data, as_data, centre, column_norms
 from bayeslasso_jax.families import Family, get_family
+from bayeslasso_jax.labels import column_names
 from bayeslasso_jax.posterior.noise import NoisePrior, default_noise, read_noise
 from bayeslasso_jax.priors import Laplace, Prior
-from bayeslasso_jax.status import NumericalError, Status
+from bayeslasso_jax.status import NumericalError, Status, input_status
 from bayeslasso_jax.tracing import compiled, is_traced
 
 
@@ -57,7 +57,8 @@ class Target(NamedTuple):
     noise: NoisePrior
     x_squares: Array
     y_squares: Array
-    valid: Array
+    status: Array
+    """OK, or what is wrong with the inputs."""
 
 
 class Frame(NamedTuple):
@@ -83,14 +84,15 @@ class Frame(NamedTuple):
         return coef, self.y_mean + flat[..., 0] - coef @ self.x_mean
 
 
-def read_prior(prior: Any, p: int) -> Prior:
+def read_prior(prior: Any, p: int, names: Any) -> Prior:
     if prior is None:
         return Laplace()
     if not isinstance(prior, Prior):
         raise ValueError(f"prior must come from bayeslasso_jax.priors, but it is {prior!r}")
+    prior = prior.for_columns(names)
     if prior.weights is not None:
         checks.as_float("The prior's weights", prior.weights, (p,))
-    return prior
+    return precision.in_working_precision(prior)
 
 
 def read_request(
@@ -103,7 +105,7 @@ def read_request(
     if names is not None and len(names) != p:
         raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
     checks.require_finite_columns(data.X, names)
-    prior, noise = read_prior(prior, p), read_noise(sigma2, likelihood)
+    prior, noise = read_prior(prior, p, column_names(X) or names), read_noise(sigma2, likelihood)
     layout = Layout(bool(fit_intercept), prior.unshrunk)
     if n <= layout.size:
         raise ValueError(
@@ -165,7 +167,7 @@ def prepare(request: Request) -> tuple[Target, Frame]:
     n, p = data.X.shape
     ones = jnp.ones(n, data.X.dtype)
     prior = resolve_prior(data.X, prior, family, layout.fit_intercept)
-    noise = noise or default_noise(data.y, layout.fit_intercept)
+    noise = noise or default_noise(data.y, p, layout.fit_intercept)
     X, x_mean = centre(data.X, ones, layout.fit_intercept)
     y, y_mean = centre(data.y, ones, layout.fit_intercept and family.quadratic)
     shrunk = ~np.isin(np.arange(p), layout.unshrunk)
@@ -187,6 +189,7 @@ def prepare(request: Request) -> tuple[Target, Frame]:
     x_squares, y_squares = jnp.sum(Z**2), y @ y
     valid = (
         jnp.isfinite(x_squares + y_squares)
+        & ((y_squares > jnp.finfo(y.dtype).tiny ** 0.6) | ~jnp.any(y != 0))
         & jnp.all(family.admits(data.y))
         & ~family.is_degenerate(data.y, 1)
         & jnp.all(prior.weights >= 0)
@@ -194,24 +197,5 @@ def prepare(request: Request) -> tuple[Target, Frame]:
         & independent
     )
     frame = Frame(layout, widths, x_mean, y_mean, x_overlap, y_overlap, to_unshrunk)
-    return Target(Z, basis, y, family, prior, noise, x_squares, y_squares, valid), frame
-
-
-def starting_point(target: Target, n: int, key: Array) -> tuple[Array, Array]:
-    """log(scale) and log(σ), scattered about where X explains half of the variance."""
-    prior, noise, size = target.prior, target.noise, target.x_squares
-    shape, rate = noise.parameters()
-    jitter = jax.random.normal(key, (2,))
-    total = target.y_squares if target.family.quadratic else n * target.family.latent_variance
-    log_sigma = 0.5 * jnp.log((total / 2 + 2 * rate) / (n + 2 * shape)) + 0.3 * jitter[0]
-    if noise.known is not None:
-        log_sigma = 0.5 * jnp.log(noise.known)
-    if not prior.learns_scale:
-        return jnp.log(prior.scale), log_sigma
-    signal = jnp.maximum(total / 4, jnp.exp(2 * log_sigma))
-    guess = 0.5 * jnp.log(signal / jnp.where(size > 0, size, 1)) - prior.noise_scaled * log_sigma
-    # The hyperprior may rule the guess out, so weigh it against a spread of other values.
-    inside = jnp.log(biject_to(prior.scale.support)(jnp.zeros(())))
-    options = jnp.append(guess + jnp.linspace(-30, 30, 241) + 0.1 * jitter[1], inside)
-    merit = prior.log_hyperprior(options) - 0.5 * (options - guess - 0.5 * jitter[1]) ** 2
-    return options[jnp.argmax(jnp.where(jnp.isnan(merit), -jnp.inf, merit))], log_sigma
+    status = input_status(valid, data.blurred)
+    return Target(Z, basis, y, family, prior, noise, x_squares, y_squares, status), frame

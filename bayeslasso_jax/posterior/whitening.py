@@ -119,20 +119,15 @@ class Coefficients(Distribution):
 
 
 class Flat(Distribution):
-    """A flat density on ``support``. Its stand-in draws are standard normal on the real line."""
+    """A flat density on the real line. Its stand-in draws are standard normal."""
 
-    pytree_data_fields = ("region",)
+    support = constraints.real
 
-    def __init__(self, support: constraints.Constraint) -> None:
-        self.region = support
+    def __init__(self) -> None:
         super().__init__(validate_args=False)
-
-    @property
-    def support(self) -> constraints.Constraint:
-        return self.region
 
     def log_prob(self, value: Any) -> Array:
         return jnp.zeros_like(value, float)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        return biject_to(self.region)(jax.random.normal(key, sample_shape))
+        return jax.random.normal(key, sample_shape)

@@ -15,7 +15,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, labels
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.priors.hyperpriors import ShareExplained
 from bayeslasso_jax.tracing import is_traced
@@ -31,7 +31,8 @@ class Prior(abc.ABC):
             noise-scaled prior on standardised columns, with a learned scale.
         noise_scaled: whether ``scale`` is in units of the noise sd σ.
         weights: one per column, dividing its scale as a penalty weight does. 0 gives a flat prior,
-            for a covariate that must not be shrunk, and infinity leaves the column out.
+            for a covariate that must not be shrunk, and infinity leaves the column out. A pandas
+            Series is matched to a frame's columns by name.
     """
 
     scale: Any = None
@@ -39,6 +40,8 @@ class Prior(abc.ABC):
     weights: Any = None
     unshrunk: tuple[int, ...] = dataclasses.field(default=(), init=False, repr=False)
     """The columns of weight 0. They set array shapes, so they stay concrete under ``jit``."""
+    names: labels.Names | None = dataclasses.field(default=None, init=False, repr=False)
+    """The column that each weight is for, if that is known."""
 
     normals: ClassVar[int] = 0
     uniforms: ClassVar[int] = 0
@@ -52,6 +55,7 @@ class Prior(abc.ABC):
             _check_hyperprior(self.scale)
         elif self.scale is not None:
             checks.require_positive("scale", checks.as_float("scale", self.scale, ()))
+        object.__setattr__(self, "names", labels.entry_names(self.weights))
         if self.weights is not None:
             # Not narrowed yet: the prior may be used under another precision than it is made in.
             object.__setattr__(self, "weights", 1.0 * checks.as_numeric("weights", self.weights))
@@ -61,17 +65,26 @@ class Prior(abc.ABC):
         object.__setattr__(self, "unshrunk", tuple(zeros))
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
-        names = tuple(sorted(vars(self).keys() - {"noise_scaled", "unshrunk"}))
-        static = (names, bool(self.noise_scaled), self.unshrunk)
-        return tuple(getattr(self, name) for name in names), static
+        fields = tuple(sorted(vars(self).keys() - {"noise_scaled", "unshrunk", "names"}))
+        static = (fields, bool(self.noise_scaled), self.unshrunk, self.names)
+        return tuple(getattr(self, field) for field in fields), static
 
     @classmethod
     def tree_unflatten(cls, static: tuple, leaves: tuple) -> Self:
         prior = object.__new__(cls)
-        names, noise_scaled, unshrunk = static
-        fields = dict(zip(names, leaves, strict=True))
-        vars(prior).update(fields, noise_scaled=noise_scaled, unshrunk=unshrunk)
+        fields, noise_scaled, unshrunk, names = static
+        vars(prior).update(zip(fields, leaves, strict=True))
+        vars(prior).update(noise_scaled=noise_scaled, unshrunk=unshrunk, names=names)
         return prior
+
+    def for_columns(self, names: labels.Names | None) -> Self:
+        """The prior with its weights in the order of these columns."""
+        if self.names is None:
+            return self
+        subject, places = "the prior's weights", np.arange(len(self.names))
+        order = labels.match_entries(subject, places, names, self.names)
+        unshrunk = tuple(np.flatnonzero(np.isin(order, self.unshrunk)).tolist())
+        return self.replace(weights=self.weights[order], unshrunk=unshrunk, names=None)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, unchecked."""

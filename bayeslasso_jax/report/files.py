@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeslasso_jax.posterior.export import to_datatree
 from bayeslasso_jax.posterior.prediction import Prediction
 from bayeslasso_jax.report import version
 from bayeslasso_jax.report.analysis import Analysis
@@ -107,7 +108,7 @@ def write_draws(findings: Findings, path: Path) -> None:
     """The draws in ArviZ's layout, with the log-likelihood unless it would swamp the file."""
     analysis = findings.analysis
     entries = analysis.posterior.sigma.size * len(analysis.y)
-    tree = analysis.posterior.to_arviz(log_likelihood=entries <= _MAX_LOG_LIKELIHOODS)
+    tree = to_datatree(analysis.posterior, log_likelihood=entries <= _MAX_LOG_LIKELIHOODS)
     tree.attrs = {
         "format_version": FORMAT_VERSION,
         "inference_library": "bayeslasso_jax",

@@ -35,22 +35,22 @@ def expectation(
     X, y and whatever ``f`` closes over; ``f`` itself need not be differentiable in ``coef``. The
     draws are held fixed and weighted by their joint density over its present value. Those weights
     are all equal, and their derivative gives the covariance identity. Derivatives have Monte Carlo
-    error as the mean does, and usually more. The other arguments are those of ``sample``.
+    error as the mean does, and usually more. The other arguments are those of ``sample``. Outside
+    ``jit`` and ``vmap``, chains that have not mixed give a ``NotMixedWarning``.
     """
-    request = read_request(X, y, prior, sigma2, family, fit_intercept)
-    fixed = jax.tree.map(lambda x: lax.stop_gradient(x) if is_traced(x) else x, request)
-    sample_options["keep_local_scales"] = request.prior.local_scale() is not None
-    posterior = sample(
-        key,
-        fixed.data.X,
-        fixed.data.y,
-        fixed.prior,
-        fixed.noise,
-        family=family,
-        fit_intercept=fit_intercept,
-        **sample_options,
-    )
-    weights = _weights(request, posterior)
+    arguments = X, y, prior, sigma2
+    options: dict[str, Any] = sample_options | {"family": family, "fit_intercept": fit_intercept}
+    if not is_traced(arguments):
+        posterior = sample(key, *arguments, **options)
+        weights = jnp.full(posterior.sigma.size, 1 / posterior.sigma.size)
+    else:
+        request = read_request(*arguments, family, fit_intercept)
+        options["keep_local_scales"] = request.prior.local_scale() is not None
+        fixed = jax.tree.map(lambda x: lax.stop_gradient(x) if is_traced(x) else x, request)
+        posterior = sample(key, fixed.data.X, fixed.data.y, fixed.prior, fixed.noise, **options)
+        weights = _weights(request, posterior)
+    if not is_traced(posterior):
+        posterior.warn_unless_mixed()
     values = precise(jax.vmap(f))(posterior.coef.reshape(len(weights), -1))
     return jax.tree.map(lambda value: _average(weights, value), values)
 
@@ -62,9 +62,9 @@ def _average(weights: Array, values: Array) -> Array:
 
 @compiled()
 def _weights(request: Request, posterior: Posterior) -> Array:
-    (X, y, _, _), family, layout = request.data, request.family, request.layout
+    (X, y, *_), family, layout = request.data, request.family, request.layout
     prior = resolve_prior(X, request.prior, family, layout.fit_intercept)
-    noise = request.noise or default_noise(y, layout.fit_intercept)
+    noise = request.noise or default_noise(y, X.shape[1], layout.fit_intercept)
     shrunk = (prior.weights > 0) & (prior.weights < jnp.inf)
 
     def log_joint(draw: tuple) -> Array:
@@ -72,10 +72,9 @@ def _weights(request: Request, posterior: Posterior) -> Array:
         total = jnp.zeros(())
         if noise.known is not None:
             sigma = jnp.sqrt(noise.known)
-        elif not noise.is_jeffreys:
+        else:
             # The normalising constant is the same for every draw, and cancels.
-            shape, rate = noise.parameters()
-            total -= 2 * shape * jnp.log(sigma) + rate / sigma**2
+            total += noise.log_density(jnp.log(sigma))
         if prior.learns_scale:
             # Held fixed on the real line, in case the hyperprior's support moves.
             to_support = dist.biject_to(prior.scale.support)

@@ -10,40 +10,49 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from bayeslasso_jax import checks, linalg
+from bayeslasso_jax import checks, labels, linalg
 from bayeslasso_jax.data import as_matrix, as_outcome
 from bayeslasso_jax.mode import path
-from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks
+from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, match_folds
 from bayeslasso_jax.mode.hessian import independent_factor, support_rank
 from bayeslasso_jax.mode.newton import weighted_design
-from bayeslasso_jax.mode.problem import Inputs, prepare, read_inputs
+from bayeslasso_jax.mode.problem import Inputs, prepare, read_inputs, takes_options
+from bayeslasso_jax.mode.results import Solution
+from bayeslasso_jax.precision import direct_in_float64
 from bayeslasso_jax.tracing import compiled
 
 
+@takes_options
+@direct_in_float64
 def cv_loss(
     X: Any, y: Any, lam: ArrayLike, folds: Any = 10, *, seed: int = 0, **options: Any
 ) -> Array:
     """The loss of ``cross_validate`` at one λ, differentiable in all that ``lasso`` is."""
     inputs = read_inputs(X, y, **options)
-    losses = fold_losses(inputs, path.read_lam(lam), fold_masks(inputs, folds, seed))
+    held_out = fold_masks(inputs, match_folds(folds, X, y), seed)
+    losses = fold_losses(inputs, path.read_lam(lam), held_out)
     path.raise_for(losses.status, X)
     return losses.mean()[0]
 
 
+@takes_options
+@direct_in_float64
 def holdout_loss(X: Any, y: Any, lam: ArrayLike, X_test: Any, y_test: Any, **options: Any) -> Array:
     """The loss on (X_test, y_test) of ``lasso(X, y, lam, **options)``."""
     inputs = read_inputs(X, y, **options)
+    y_test = labels.match_rows("y_test", y_test, labels.row_index(X_test))
+    X_test = labels.match_columns("X_test", X_test, labels.column_names(X))
     X_test = as_matrix(X_test, "X_test", inputs.data.X.shape[1])
     y_test = as_outcome(y_test, len(X_test), inputs.family, "y_test")
     checks.require_finite("X_test", X_test)
-    data = inputs.data
-    unshifted = data._replace(x_shift=0 * data.x_shift, y_shift=0 * data.y_shift)
-    solution = path.fit_one(inputs._replace(data=unshifted), path.read_lam(lam))
+    data, solution = inputs.data, path.fit_one(inputs, path.read_lam(lam))
     path.raise_for(solution.status, X)
     y_test = checks.as_float("y_test", y_test - data.y_shift)
     return 2 * jnp.mean(inputs.family.loss(y_test, solution.predict(X_test - data.x_shift)))
 
 
+@takes_options
+@direct_in_float64
 def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
     """Approximate leave-one-out loss from one fit (Rad and Maleki 2020).
 
@@ -66,7 +75,7 @@ def _quadratic_forms(matrix: Array, columns: Array) -> Array:
 
 
 @compiled()
-def _leave_each_out(inputs: Inputs, lam: Array, solution: path.Solution) -> Array:
+def _leave_each_out(inputs: Inputs, lam: Array, solution: Solution) -> Array:
     problem, units = prepare(inputs)
     (n, p), family, weights = problem.Z.shape, problem.family, problem.weights
     coef = solution.coef * units.x_norm

@@ -9,10 +9,12 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, labels
 from bayeslasso_jax.mode import path
-from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, train_without
-from bayeslasso_jax.mode.problem import Inputs, prepare, read_inputs
+from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, match_folds, train_without
+from bayeslasso_jax.mode.problem import Inputs, prepare, read_inputs, takes_options
+from bayeslasso_jax.mode.results import Solution
+from bayeslasso_jax.precision import direct_in_float64
 from bayeslasso_jax.tracing import compiled
 from bayeslasso_jax.tuning.groups import read_groups
 
@@ -41,12 +43,14 @@ class Tuned(NamedTuple):
     lam: Array
     l2: Array
     penalty_weights: Array
-    solution: path.Solution
+    solution: Solution
     loss: Array
     """The cross-validated loss. It was minimised, so it is optimistic."""
     history: History
 
 
+@takes_options
+@direct_in_float64
 def tune(
     X: Any,
     y: Any,
@@ -85,7 +89,8 @@ def tune(
     checks.require_count("num_steps", num_steps, 1)
     inputs = read_inputs(X, y, **options)
     checks.as_float("l2", inputs.l2, ())
-    held_out = fold_masks(inputs, folds, seed)
+    held_out = fold_masks(inputs, match_folds(folds, X, y), seed)
+    groups = labels.match_entries("groups", groups, labels.column_names(X))
     index, count = (None, 0) if groups is None else read_groups(groups, inputs.data.X.shape[1])
     guard = guard and groups is not None
     if guard and len(held_out) < 3:
@@ -111,7 +116,7 @@ def tune(
         guard=guard,
     )
     solution = path.fit_one(inputs._replace(l2=l2, penalty_weights=weights), lam[None])
-    path.raise_for(solution.status, X)
+    solution = path.publish(solution, inputs, X)
     return Tuned(lam, l2, weights, solution, history.loss[history.best], history)
 
 

@@ -9,10 +9,12 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, labels
 from bayeslasso_jax.posterior.gibbs import GibbsSampler
 from bayeslasso_jax.posterior.sampling import read_strategy, refuse_derivatives
-from bayeslasso_jax.posterior.target import Request, prepare, read_request, starting_point
+from bayeslasso_jax.posterior.starts import neutral_start
+from bayeslasso_jax.posterior.target import Request, prepare, read_request
+from bayeslasso_jax.precision import direct_in_float64
 from bayeslasso_jax.priors import Prior
 from bayeslasso_jax.status import Status, raise_on_failure
 from bayeslasso_jax.tracing import compiled
@@ -36,6 +38,7 @@ class EmpiricalBayes(NamedTuple):
     status: Array
 
 
+@direct_in_float64
 def empirical_bayes(
     key: Array,
     X: Any,
@@ -68,6 +71,8 @@ def empirical_bayes(
     checks.require_count("num_chains", num_chains, 2)
     request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept))
     n, p = request.data.X.shape
+    names = labels.column_names(X)
+    groups = labels.match_entries("groups", groups, names)
     index, count = read_groups(np.zeros(p) if groups is None else groups, p)
     result = _ascend(
         jax.random.split(checks.as_key(key), num_chains),
@@ -79,7 +84,7 @@ def empirical_bayes(
         strategy=read_strategy(strategy, n, p),
     )
     raise_on_failure(result.status)
-    return result
+    return result._replace(prior=result.prior.replace(names=names))
 
 
 @functools.cache
@@ -99,11 +104,10 @@ def _ascend(
     strategy: str,
 ) -> EmpiricalBayes:
     target, frame = prepare(request)
-    start, _ = starting_point(target, len(target.y), keys[0])
+    start = neutral_start(target, keys[0]).log_scale
     prior = target.prior.replace(scale=jnp.exp(start))
-    sampler = GibbsSampler.build(
-        target._replace(prior=prior), strategy, num_steps // 2 * _SWEEPS_PER_STEP
-    )
+    fixed = target._replace(prior=prior)
+    sampler = GibbsSampler.build(fixed, strategy, num_steps // 2 * _SWEEPS_PER_STEP)
     shrunk = frame.widths > 0
     sizes = jnp.zeros(num_groups).at[index].add(1.0 * shrunk)
 
@@ -128,13 +132,14 @@ def _ascend(
             return (logs, memory, at(logs, state)), logs
 
         logs = jnp.full(num_groups, start)
-        carry = (logs, optimizer.init(logs), at(logs, sampler.start(jax.random.fold_in(key, 0))))
+        first = sampler.start(key, neutral_start(fixed, jax.random.fold_in(key, 0)))
+        carry = (logs, optimizer.init(logs), at(logs, first))
         (_, _, state), visited = lax.scan(step, carry, jnp.arange(num_steps))
         return visited, state.failed
 
     visited, failed = jax.vmap(chain)(keys)
     status = jnp.where(jnp.any(failed), Status.FACTORISATION_FAILED.value, Status.OK.value)
-    status = jnp.where(target.valid, status, Status.INVALID_INPUT.value)
+    status = jnp.where(target.status == 0, status, target.status)
     if request.prior.scale is None:
         # The default's weights are the columns' sds; move their common size into the scale.
         unit = jnp.mean(jnp.log(prior.weights), where=shrunk)

@@ -10,6 +10,8 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectFromModel
+from sklearn.pipeline import make_pipeline
 
 from bayeslasso_jax import priors
 from bayeslasso_jax.estimators import BayesianLasso, BayesianLassoClassifier
@@ -72,3 +74,13 @@ def test_classifier_averages_probabilities_over_the_draws(data, labels):
     assert_allclose(model.predict_interval(X, 0.5).T, np.quantile(draws, [0.25, 0.75], (0, 1)))
     assert np.mean(model.predict(X) == labels) > 0.7
     assert np.isfinite(model.decision_function(1e6 * X)).all()
+
+
+def test_select_from_model_keeps_the_real_effects(data):
+    X = np.random.default_rng(0).normal(size=data[0].shape)
+    y = 3 * X[:, 1] - 2 * X[:, 3] + np.random.default_rng(1).normal(size=60)
+    pipeline = make_pipeline(BayesianLasso(random_state=0))
+    assert SelectFromModel(pipeline[0]).fit(X, y).get_support(indices=True).tolist() == [1, 3]
+    assert pipeline.steps[0][0] == "bayesianlasso" and repr(pipeline[0]).startswith(
+        "BayesianLasso("
+    )

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 from sklearn import linear_model, model_selection
+from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -105,3 +107,18 @@ def test_classifier_meets_the_optimality_conditions(data, labels):
 def test_bad_parameters_are_named(data, model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*data)
+
+
+def test_metadata_routing_takes_groups_to_the_splitter(data):
+    groups = np.arange(60) % 7
+
+    def chosen(estimator):
+        pipeline = make_pipeline(StandardScaler(), estimator)
+        return pipeline.fit(*data, groups=groups)[-1]
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        ours = chosen(LassoCV(cv=GroupKFold(3)))
+        theirs = chosen(sklearn.linear_model.LassoCV(cv=GroupKFold(3), tol=1e-12))
+        with pytest.raises(TypeError, match="groups"):
+            chosen(LassoCV(cv=3))
+    assert_allclose(ours.mse_path_, theirs.mse_path_, 1e-7)

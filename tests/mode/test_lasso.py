@@ -1,3 +1,5 @@
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -165,7 +167,7 @@ def test_float32_converges_on_many_rows(family):
     X, y = regression((200_000, 10), family=family)
     X, y = X[np.argsort(y)], np.sort(y)
     with jax.enable_x64(False):
-        fit = bl.lasso(X, y, 100.0, family=family)
+        fit = jax.jit(lambda X, y: bl.lasso(X, y, 100.0, family=family))(X, y)
     assert fit.coef.dtype == np.float32
     assert optimality_error(X, y, 100.0, fit, family=family) < 2e-5
 
@@ -222,9 +224,40 @@ def test_the_gap_bounds_the_distance_from_the_optimum(family, damage):
 
 def test_columns_too_collinear_for_the_precision_are_refused_not_misfitted():
     X, y = regression(TALL)
-    X[:, 1] = X[:, 0] + tol(1e-9, 1e-4) * y
+    X[:, 1] = X[:, 0] + 1e-9 * y
     with pytest.raises(bl.NumericalError, match="collinear"):
         bl.lasso(X, y, 0.0)
+    X[:, 1] = X[:, 0] + 1e-4 * y
+    with jax.enable_x64(False):
+        assert jax.jit(bl.lasso)(X, y, 0.0).status == bl.Status.NOT_CONVERGED
+
+
+def test_a_tolerance_below_rounding_error_is_named():
+    X, y = regression(TALL)
+    with pytest.raises(bl.NumericalError, match=r"^tol asks") as caught:
+        bl.lasso(X, y, 3.0, tol=1e-20)
+    assert "collinear" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "lasso",
+        "lasso_path",
+        "lam_max",
+        "ridge",
+        "relaxed_lasso",
+        "cross_validate",
+        "cv_loss",
+        "alo_loss",
+        "holdout_loss",
+        "tune",
+    ],
+)
+def test_a_misspelt_option_names_the_function_that_was_called(function):
+    assert "standardize" in inspect.signature(getattr(bl, function)).parameters
+    with pytest.raises(TypeError, match=rf"^{function}\(\) .* 'standardise'.* 'standardize'"):
+        getattr(bl, function)(*regression(TALL), standardise=True)
 
 
 def test_one_predictor_and_a_column_outcome():

@@ -107,3 +107,46 @@ def test_an_ordinary_call_climbs_only_as_far_as_it_must(monkeypatch):
     monkeypatch.setattr(working_set, "_climb", spy)
     bl.lasso_path(*regression(WIDE))
     assert climbed == working_set.ladder(*WIDE, True)[:1] != working_set.ladder(*WIDE, True)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.parametrize("free", [0, 1])
+def test_lam_max_is_where_the_first_penalised_column_enters(family, free):
+    options = {"penalty_weights": np.r_[1 - free, np.ones(11)], "family": family}
+    with jax.enable_x64(False):
+        for seed in range(100):
+            X, y = regression(TALL, seed, family)
+            top, path = bl.lam_max(X, y, **options), bl.lasso_path(X, y, num_lams=2, **options)
+            assert top == path.lams[0] and top.dtype == np.float32
+            assert not np.asarray(path.coef)[0, free:].any()
+            assert not np.asarray(bl.lasso(X, y, top, **options).coef)[free:].any()
+            assert np.asarray(bl.lasso(X, y, top * (1 - 1e-6), **options).coef)[free:].any()
+            assert free or np.isclose(top, lam_max(X, y), 2e-7)
+
+
+def test_nothing_enters_at_the_top_of_a_logistic_path_with_a_free_column():
+    options = {"penalty_weights": np.r_[0, np.ones(11)], "family": "binomial", "num_lams": 2}
+    with jax.enable_x64(True):
+        for seed in range(200):
+            path = bl.lasso_path(*regression(TALL, seed, "binomial"), **options)
+            assert not np.asarray(path.coef)[0, 1:].any()
+
+
+def test_lam_max_can_be_traced_and_differentiated():
+    X, y = regression(TALL)
+    ys = np.array([y, np.nan * y])
+    tops, slopes = jax.jit(jax.vmap(jax.value_and_grad(lambda y: bl.lam_max(X, y))))(ys)
+    centred = X - X.mean(0)
+    first = np.argmax(np.abs(y @ centred))
+    assert_allclose(tops, [lam_max(X, y), np.nan], 1e-5)
+    assert_allclose(slopes[0], np.sign(y @ centred[:, first]) * centred[:, first], atol=1e-5)
+
+
+def test_an_index_beyond_the_path_is_refused():
+    path = bl.lasso_path(*regression(TALL))
+    for index in (150, -101, np.array([3, 100]), jax.numpy.array(100)):
+        with pytest.raises(IndexError):
+            path.at(index)
+    traced = jax.jit(path.at)(np.array([-1, 150]))
+    assert traced.status.tolist() == [0, bl.Status.INVALID_INPUT] and np.isnan(traced.coef[1]).all()
+    assert_allclose(traced.coef[0], path.coef[99])

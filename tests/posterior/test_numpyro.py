@@ -7,7 +7,16 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
-from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide
+from numpyro.infer import (
+    MCMC,
+    NUTS,
+    SVI,
+    HMCGibbs,
+    Predictive,
+    Trace_ELBO,
+    autoguide,
+    log_likelihood,
+)
 from numpyro.infer.util import log_density
 from scipy import integrate, stats
 
@@ -83,6 +92,99 @@ def test_the_gibbs_kernel_runs_under_mcmc(reference, chain_method):
     mcmc.run(KEY, X, Y)
     assert_agrees(mcmc.get_samples(), reference, 0.15)
     assert not mcmc.get_extra_fields()["failed"].any()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"prior": priors.Horseshoe(dist.HalfCauchy(1.0)), "sigma2": "jeffreys"},
+        {"prior": priors.Laplace(1.0), "sigma2": 1.0, "fit_intercept": False},
+    ],
+)
+def test_draws_of_the_gibbs_kernel_are_draws_of_the_model(options):
+    mcmc = MCMC(bl.Gibbs(**options), num_warmup=300, num_samples=1000, progress_bar=False)
+    mcmc.run(KEY, X, Y)
+    draws = mcmc.get_samples()
+    first = jax.tree.map(lambda x: x[0], draws)
+    latent = {name: value for name, value in first.items() if name not in ("sigma", "coef_scale")}
+    trace = log_density(bl.model, (X, Y), options, latent)[1]
+    assert set(draws) == set(trace) - {"y", "rows"}
+    for name in draws:
+        assert_allclose(first[name], trace[name]["value"], 1e-5)
+
+    eta = draws["coef"] @ X.T + np.reshape(draws.get("intercept", 0), (-1, 1))
+    noise = (Predictive(bl.model, draws)(KEY, X, **options)["y"] - eta) / draws["sigma"][:, None]
+    assert stats.kstest(np.ravel(noise), "norm").pvalue > 1e-3
+    expected = stats.norm.logpdf(Y, eta, draws["sigma"][:, None])
+    assert_allclose(log_likelihood(bl.model, draws, X, Y, **options)["y"], expected, atol=1e-4)
+
+
+@pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
+def test_arviz_reads_a_run_of_the_gibbs_kernel():
+    import arviz
+
+    mcmc = MCMC(bl.Gibbs(), num_warmup=300, num_samples=1000, progress_bar=False)
+    mcmc.run(KEY, X, Y)
+    data = arviz.from_numpyro(mcmc, log_likelihood=True)
+    assert data.log_likelihood.y.shape == (1, 1000, 60)
+    assert_allclose(data.observed_data.y, Y, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("prior", "sites"),
+    [
+        (priors.Laplace(weights=np.r_[0, np.ones(10)]), []),
+        (priors.Horseshoe(), ["local_scales"]),
+    ],
+)
+def test_the_regression_is_one_block_of_hmc_within_gibbs(prior, sites):
+    """The other block is one more column with a flat prior, so ``sample`` knows the answer."""
+    rest, extra, noise = X[:, 1:], X[:, 0] - X[:, 0].mean(), dist.InverseGamma(2.0, 1.0)
+    kernel = bl.Gibbs(prior, noise)
+
+    def larger():
+        slope = numpyro.sample("slope", dist.Normal(0.0, 100.0))
+        sigma2 = numpyro.sample("sigma2", noise)
+        eta = bl.model(rest, prior=prior, sigma2=sigma2, observe=False) + slope * extra
+        numpyro.sample("y", dist.Normal(eta, jnp.sqrt(sigma2)), obs=Y)
+
+    def gibbs_fn(rng_key, gibbs_sites, hmc_sites):
+        return kernel.update(rng_key, gibbs_sites, rest, Y - hmc_sites["slope"] * extra)
+
+    both = HMCGibbs(NUTS(larger), gibbs_fn, ["coef", "intercept", "scale", "sigma2", *sites])
+    mcmc = MCMC(both, num_warmup=500, num_samples=8000, progress_bar=False)
+    mcmc.run(KEY)
+    draws = mcmc.get_samples()
+    assert "sigma" not in draws
+
+    weights = np.r_[0, np.ones(11) if prior.weights is None else prior.weights]
+    whole = bl.sample(KEY, X, Y, type(prior)(weights=weights), noise, num_samples=4000)
+    found = np.column_stack(
+        [draws["slope"], draws["coef"], np.log(draws["scale"]), draws["sigma2"]]
+    )
+    expected = np.dstack([whole.coef, np.log(whole.scale), whole.sigma**2]).reshape(-1, 14)
+    assert np.max(np.abs(found.mean(0) - expected.mean(0)) / expected.std(0)) < 0.15
+    assert_allclose(found.std(0), expected.std(0), 0.1)
+
+
+def test_a_logistic_update_leaves_the_posterior_as_it_is():
+    labels, kernel = (
+        1.0 * (np.random.default_rng(0).logistic(size=60) < Y / 3),
+        bl.Gibbs(family="binomial"),
+    )
+    posterior = bl.sample(KEY, X, labels, family="binomial", thin=3)
+    before = {
+        name: np.concatenate(getattr(posterior, name)) for name in ("coef", "intercept", "scale")
+    }
+    update = jax.vmap(lambda key, sites: kernel.update(key, sites, X, labels))
+    after = update(jax.random.split(KEY, 4000), before)
+    for name, old in before.items():
+        assert np.all(np.abs(np.mean(after[name] - old, 0)) < 0.08 * old.std(0))
+        assert_allclose(np.std(after[name], 0), old.std(0), 0.06)
+        assert np.all(np.std(after[name] - old, 0) > 0.5 * old.std(0))
+    with pytest.raises(ValueError, match="sites must be .*'scale'"):
+        kernel.update(KEY, {"coef": before["coef"][0]}, X, labels)
 
 
 def test_the_default_hyperprior_is_uniform_in_the_share_explained():

@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
+from bayeslasso_jax.posterior.summary import Trouble, screen
 from tests.problems import TALL, regression
 
 KEY = jax.random.key(0)
@@ -50,7 +51,57 @@ def test_loo_matches_exact_refits_and_arviz(ridge):
     assert_allclose(loo.pointwise, exact, atol=0.06)
     stored = posterior.to_arviz().log_likelihood.y.transpose("row", "chain", "draw").values
     assert_allclose(loo.elpd, array_stats.loo(stored)[0].sum(), atol=0.05)
-    assert loo.difference(loo) == (0, 0)
+
+
+def test_a_difference_of_loos_is_labelled_and_needs_one_outcome(ridge):
+    X, y, posterior, _ = ridge
+
+    def loo(y, scale=1.0):
+        return bl.sample(KEY, X, y, priors.Gaussian(scale), 1.5, num_samples=5000).loo()
+
+    good, poor = posterior.loo(), loo(y, 0.01)
+    elpd, se = difference = good.difference(poor)
+    assert elpd == difference.elpd > 3 * se > 0 and difference.reliable
+    assert_allclose(elpd, good.elpd - poor.elpd)
+    assert "NOT reliable" in str(good.difference(dataclasses.replace(poor, good_k=-9.0)))
+    for other in (y / 10, y[::-1]):
+        with pytest.raises(ValueError, match="the same y"):
+            good.difference(loo(other))
+
+
+def test_every_answer_says_when_the_chains_have_not_mixed(ridge):
+    X, y, posterior, _ = ridge
+    shift = 0.7 * posterior.coef[..., 3].std()
+    apart = dataclasses.replace(posterior, coef=posterior.coef.at[0, :, 3].add(shift))
+    assert 1.03 < apart.summary().r_hat[3] < 1.06
+    for method in (apart.predict, apart.loo, apart.select):
+        with pytest.warns(bl.NotMixedWarning, match="NOT mixed.* for d") as caught:
+            answer = method()
+        assert caught[0].filename == __file__
+        assert method == apart.predict or (not answer.mixed and "NOT mixed" in str(answer))
+    with pytest.warns(bl.NotMixedWarning):
+        bl.expectation(KEY, jax.numpy.abs, X, y, num_samples=20)
+
+
+def test_one_slow_quantity_among_many_is_found():
+    draws = np.random.default_rng(0).normal(size=(1000, 4, 1000))
+    names, calm = tuple(map(str, range(1000))), Trouble(0, [], False)
+    assert not screen(names, draws, calm)
+    draws[617, 0] += 0.5
+    assert "for 617" in screen(names, draws, calm)[0]
+
+
+@pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
+def test_the_installed_arviz_takes_the_draws(ridge):
+    import arviz
+
+    posterior = ridge[2]
+    data = posterior.to_arviz()
+    table = arviz.summary(data, round_to="none")
+    assert_allclose(table.loc["coef[c]", "mean"], posterior.summary().mean[2], 1e-6)
+    assert_allclose(
+        arviz.loo(data)["p_loo" if arviz.__version__ < "1" else "p"], posterior.loo().p_loo, 0.01
+    )
 
 
 def test_loo_owns_up_to_an_influential_row():
@@ -61,13 +112,11 @@ def test_loo_owns_up_to_an_influential_row():
 
 
 def test_names_reach_the_summary_and_arviz(ridge):
-    X, _, posterior, _ = ridge
+    posterior = ridge[2]
     summary, tree = posterior.summary(0.5), posterior.to_arviz()
     assert list(summary.to_frame().index) == [*NAMES, "intercept"]
     assert summary.mixed and "have mixed" in str(summary) and "50%" in str(summary)
     assert_allclose(summary.lower[2], tree.posterior.coef.sel(feature="c").quantile(0.25), 1e-5)
-    with pytest.raises(ValueError, match="column 'l' where the fitted data had 'a'"):
-        posterior.predict(pd.DataFrame(X, columns=NAMES[::-1]))
 
 
 def test_the_summary_says_when_chains_disagree_or_diverge(ridge):

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
@@ -70,17 +71,74 @@ def test_a_constant_outcome_is_predicted():
     assert_allclose(bl.sample(KEY, X, np.full(60, 3.0)).predict(X[:2]), 3, 1e-4)
 
 
+def in_float32(*args, **options):
+    with jax.enable_x64(False):
+        return jax.jit(lambda X, y: bl.sample(KEY, X, y, **options))(*args)
+
+
 def test_float32_flags_a_factorisation_that_it_cannot_do():
     X, _ = regression(TALL)
     X[:, 1] = X[:, 0]
-    with jax.enable_x64(False), pytest.raises(bl.NumericalError, match="Use float64"):
-        bl.sample(KEY, X, X[:, 0] - 2 * X[:, 3])
+    posterior = in_float32(X, X[:, 0] - 2 * X[:, 3])
+    assert posterior.status == bl.Status.FACTORISATION_FAILED and np.isnan(posterior.coef).all()
+    with pytest.raises(bl.NumericalError, match="float64"):
+        posterior.summary()
+
+
+@pytest.mark.parametrize("shape", [TALL, WIDE])
+def test_float32_is_exact_where_a_cholesky_factor_would_not_be(shape):
+    """Each form falls back on QR here: a Gaussian prior 1,000 times as wide as the noise."""
+    X, y = (np.float32(part).astype(float) for part in regression(shape))
+    X[:, 1] = X[:, 0]
+    draws = np.asarray(in_float32(X, y, prior=priors.Gaussian(1.0), sigma2=1e-6).coef, float)
+    left, values, right = np.linalg.svd(X - X.mean(0))
+    precision = 1 + np.pad(values, (0, shape[1] - len(values))) ** 2 * 1e6
+    pull = np.pad(values * ((y - y.mean()) @ left)[: len(values)], (0, shape[1] - len(values)))
+    scores = (draws.reshape(-1, shape[1]) @ right.T - 1e6 * pull / precision) * precision**0.5
+    assert_allclose(scores.std(0), 1, 0.05)
+    # On tall data the residual is 1,000 times σ, which magnifies the rounding of X as much.
+    assert np.abs(scores.mean(0)[values.argmax()]) < 0.08 and np.abs(scores.mean(0)).max() < 0.6
+
+
+def test_float32_runs_the_horseshoe_on_wide_data():
+    rng = np.random.default_rng(0)
+    Xs = rng.normal(size=(30, 30, 100))
+    ys = Xs[..., :3] @ [10, -10, 10] + rng.normal(size=(30, 30))
+
+    def fit(X, y):
+        posterior = bl.sample(KEY, X, y, priors.Horseshoe(), num_chains=1, num_samples=500)
+        return posterior.status, posterior.coef.mean((0, 1))
+
+    with jax.enable_x64(False):
+        status, means = jax.device_get(jax.jit(jax.vmap(fit))(Xs, ys))
+    assert not status.any()
+    assert np.abs(means - np.r_[10, -10, 10, np.zeros(97)]).max() < 1
+
+
+@pytest.mark.parametrize("size", [1e4, 1e8])
+def test_the_default_prior_does_not_inflate_a_small_noise(size):
+    X, _ = regression(TALL)
+    y = size * X[:, 0] + X[:, 1] + 0.1 * np.random.default_rng(1).normal(size=60)
+    design = np.column_stack([X, np.ones(60)])
+    coef = np.linalg.lstsq(design, y)[0]
+    squares, summary = np.sum((y - design @ coef) ** 2), bl.sample(KEY, X, y).summary()
+    sigma = np.sqrt(squares / stats.chi2.ppf([0.975, 0.025], 47))
+    assert_allclose([summary.lower[13], summary.upper[13]], sigma, 0.03)
+    spread = np.sqrt(squares / 47 * np.linalg.inv(design.T @ design)[1, 1])
+    expected = stats.t.interval(0.95, 47, coef[1], spread)
+    assert_allclose([summary.lower[1], summary.upper[1]], expected, atol=0.2 * spread)
+
+
+def test_nor_does_it_on_wide_data():
+    X, _ = regression(WIDE, correlation=0)
+    y = 1e4 * X[:, 0] + X[:, 1] + 0.1 * np.random.default_rng(1).normal(size=30)
+    summary = bl.sample(KEY, X, y, priors.Horseshoe()).summary()
+    assert 0.04 < summary.mean[-2] < 0.15 and 0.9 < summary.lower[1] < 1 < summary.upper[1] < 1.1
 
 
 def test_float32_keeps_the_spread_of_sigma_on_many_rows():
     X, y = regression((300_000, 10))
-    with jax.enable_x64(False):
-        posterior = bl.sample(KEY, X, y)
+    posterior = in_float32(X, y)
     design = np.column_stack([X, np.ones(len(y))])
     coef, (squares,), *_ = np.linalg.lstsq(design, y)
     summary, sigma = posterior.summary(), np.sqrt(squares / len(y))

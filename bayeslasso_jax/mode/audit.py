@@ -1,0 +1,171 @@
+"""A duality gap that is a true bound in float32.
+
+The solver's own certificate forgives a gradient that is within rounding of its threshold. In
+float32 that rounding can be as large as the threshold, so each solution is judged again here, with
+every rounding error counted against it: those of the sums, of the data and of the result.
+
+Any residual gives a lower bound on the minimum once it is scaled to be feasible. The residual at
+the solution is tried first. Where that bound is loose, the residual is moved by Newton steps on the
+support, which cancel the error that rounding the coefficients leaves in the gradient.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayeslasso_jax.mode.hessian import solve_on_support, support_rank
+from bayeslasso_jax.mode.problem import Problem, Units
+from bayeslasso_jax.mode.working_set import Rows
+from bayeslasso_jax.status import Status
+from bayeslasso_jax.tracing import one_at_a_time_on_cpu
+
+_MOST_EXCUSED = 100
+"""A gap that float32 cannot bring under ``tol`` is accepted up to this multiple of it."""
+_NEARLY_FREE = 300
+"""A threshold under this many errors of the gradient is too small to scale the residual to."""
+
+
+class _Point(NamedTuple):
+    """A solution at one λ, with the loss's derivatives there."""
+
+    thresholds: Array
+    ridge: Array
+    coef: Array
+    loss: Array
+    residual: Array
+    curvature: Array
+    gradient_error: Array
+    eta_error: Array
+    """A bound on the weighted norm of the error in the linear predictor."""
+
+
+class _Dual(NamedTuple):
+    """The residual and its gradient, to first order, after the coefficients move by ``step``."""
+
+    step: Array
+    change: Array
+    gradient: Array
+    level: Array
+    """What rounding has left of the gradient in the intercept, over the root of its curvature."""
+
+
+def audit(problem: Problem, units: Units, lams: Array, l2: Array, rows: Rows) -> Rows:
+    """``rows`` with true gaps. A solution whose gap is too large is no longer OK."""
+    problem, units, lams, l2 = lax.stop_gradient((problem, units, lams, l2))
+    each = jax.vmap(_gap, (None, None, 0, 0, 0))
+    gap = each(problem, units, lams, jnp.broadcast_to(l2, lams.shape), rows)
+    accepted = gap <= _MOST_EXCUSED * problem.tol * problem.null_objective
+    refuted = (rows.status == Status.OK.value) & ~accepted
+    return rows._replace(
+        gap=gap, status=jnp.where(refuted, Status.NOT_CONVERGED.value, rows.status)
+    )
+
+
+def _gap(problem: Problem, units: Units, lam: Array, l2: Array, row: Rows) -> Array:
+    point = _point(problem, units, lam, l2, row.coef, row.intercept)
+    dual = _dual(problem, point, jnp.zeros_like(row.coef))
+    gap = _bound(problem, point, dual, jnp.zeros(len(row.coef), bool), jnp.zeros(()))
+    loose = (row.status == Status.OK.value) & ~(gap <= problem.tol * problem.null_objective)
+    rank = support_rank(problem, lam, row.coef)
+    return one_at_a_time_on_cpu(_tighten)(problem, point, dual, rank, gap, loose)
+
+
+def _point(
+    problem: Problem, units: Units, lam: Array, l2: Array, coef: Array, intercept: Array
+) -> _Point:
+    family, weights, eps = problem.family, problem.weights, jnp.finfo(coef.dtype).eps
+    eta, root = problem.Z @ coef + intercept, jnp.sqrt(jnp.sum(weights))
+    thresholds, ridge = problem.thresholds(lam), l2 * problem.ridge
+    # The data were rounded before they were centred, so a large mean magnifies their error.
+    magnified = 1 + root * jnp.abs(units.x_mean) / units.x_norm
+    residual_norm = jnp.sqrt(weights @ family.residual(problem.y, eta) ** 2)
+    averaged = jnp.minimum(4 * lax.rsqrt(1.0 * jnp.count_nonzero(weights)), 1)
+    outcome = family.quadratic * (jnp.sqrt(2 * problem.null_objective) + root * abs(units.y_mean))
+    return _Point(
+        thresholds,
+        ridge,
+        coef,
+        loss=weights @ family.loss(problem.y, eta) + 0.5 * ridge @ coef**2,
+        residual=problem.residual(eta),
+        curvature=weights * family.curvature(eta),
+        gradient_error=eps * residual_norm * (2 + averaged * magnified) * problem.usable,
+        eta_error=2 * eps * (magnified @ jnp.abs(coef) + root * jnp.abs(intercept) + outcome),
+    )
+
+
+def _dual(problem: Problem, point: _Point, step: Array) -> _Dual:
+    """The intercept moves too, so that the residual sums to zero."""
+    mass = jnp.maximum(jnp.sum(point.curvature), jnp.finfo(step.dtype).tiny)
+    change = problem.Z @ step
+    change += problem.fit_intercept * jnp.sum(point.residual - point.curvature * change) / mass
+    if not problem.family.quadratic:
+        # Within this range the moved residual still belongs to probabilities between 0 and 1.
+        change = jnp.clip(change, -1, 1)
+    residual = point.residual - point.curvature * change
+    gradient = residual @ problem.Z - point.ridge * (point.coef + step)
+    level = problem.fit_intercept * jnp.abs(jnp.sum(residual)) * lax.rsqrt(mass)
+    return _Dual(step, change, gradient, level)
+
+
+def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettled: Array) -> Array:
+    """The gap at the ``dual`` residual, scaled down until it is feasible.
+
+    The gradients of the ``settled`` columns count as on their thresholds. ``unsettled`` bounds the
+    length of the Newton step that would put them there.
+    """
+    thresholds, ridge, coef, curvature = point.thresholds, point.ridge, point.coef, point.curvature
+    gradient = jnp.where(settled, thresholds * jnp.sign(coef), dual.gradient)
+    error = jnp.where(settled, 0, point.gradient_error)
+    error += 4 * jnp.finfo(coef.dtype).eps * jnp.abs(gradient)
+    pull = problem.pull(gradient) + error
+    shrink = jnp.min(jnp.where(pull > thresholds, thresholds / pull, 1))
+
+    # The loss's share of the gap is half a squared distance between two residuals if the loss is
+    # quadratic. Otherwise it is a Kullback-Leibler divergence, which the whole square bounds.
+    def distance(shrink: Array | float) -> Array:
+        apart = (1 - shrink) * point.residual + shrink * curvature * dual.change
+        squares = jnp.sum(jnp.where(apart == 0, 0, apart * (apart / curvature)))
+        squares += ridge @ ((1 - shrink) * coef - shrink * dual.step) ** 2
+        length = jnp.sqrt(squares) + point.eta_error + dual.level + unsettled
+        return length**2 / (1 + problem.family.quadratic)
+
+    unscaled = distance(1.0)
+    scaled = jnp.fmin(distance(shrink), (1 - shrink) * point.loss + unscaled)
+    mismatch = jnp.abs(thresholds * jnp.sign(coef) - shrink * gradient) + error
+    gap = scaled + mismatch @ jnp.abs(coef)
+
+    # With a ridge every residual is feasible, at a price that is quadratic in the violations.
+    violation = jnp.abs(gradient - thresholds * jnp.sign(coef)) + error
+    violation = jnp.where(coef != 0, violation, jnp.maximum(pull - thresholds, 0))
+    price = jnp.sum(jnp.where(violation > 0, violation * (violation / ridge), 0)) / 2
+    return jnp.fmin(gap, (jnp.sqrt(unscaled) + jnp.sqrt(price)) ** 2)
+
+
+def _tighten(
+    problem: Problem, point: _Point, dual: _Dual, rank: Array, gap: Array, loose: Array
+) -> Array:
+    """Two Newton steps. The second also carries errors of the size that the gradient may have, so
+    that its length shows what such errors can cost on columns that no threshold holds in place."""
+    target = point.thresholds * jnp.sign(point.coef)
+    nearly_free = (rank > 0) & (point.thresholds < _NEARLY_FREE * point.gradient_error)
+    pattern = np.random.default_rng(0).standard_normal(len(rank)).astype(target.dtype)
+    probe = jnp.where(nearly_free, pattern * point.gradient_error, 0)
+
+    def advance(state: tuple[_Dual, Array, Array]) -> tuple[_Dual, Array, Array]:
+        dual, gap, steps = state
+        push = jnp.where(rank > 0, dual.gradient - target + steps * probe, 0)
+        step = solve_on_support(problem, point.curvature, point.ridge, rank, push)
+        dual = _dual(problem, point, dual.step + step)
+        # The solve leaves out a column that repeats others; its gradient must follow theirs.
+        follows = jnp.abs(dual.gradient - target) <= 8 * point.gradient_error
+        settled = nearly_free & ((step != 0) | follows)
+        unsettled = 2 * jnp.sqrt(jnp.abs(push @ step)) * jnp.any(settled)
+        tighter = jnp.fmin(gap, _bound(problem, point, dual, settled, unsettled))
+        return dual, jnp.where(steps > 0, tighter, gap), steps + 1
+
+    return lax.while_loop(lambda state: loose & (state[2] < 2), advance, (dual, gap, jnp.int32(0)))[
+        1
+    ]
