@@ -81,8 +81,13 @@ def test_spectra_have_a_posterior():
     amounts, bands = rng.normal(size=(200, 8)), np.linspace(0, 1, 8)[:, None]
     spectra = amounts @ np.exp(-(((grid - bands) / 0.3) ** 2)) + 1e-5 * rng.normal(size=(200, 100))
     assert np.diag(np.corrcoef(spectra.T), 1).min() > 0.999
-    summary = bl.sample(KEY, spectra, amounts[:, 3] + 0.01 * rng.normal(size=200)).summary()
-    assert summary.lower[-2] < 0.01 < summary.upper[-2] < 0.012
+    noise = 0.01 * rng.normal(size=200)
+    posterior = bl.sample(KEY, spectra, amounts[:, 3] + noise)
+    assert posterior.summary().mixed
+    assert np.quantile(posterior.sigma, 0.01) < noise.std() < np.quantile(posterior.sigma, 0.99)
+    with jax.enable_x64(True):
+        exact = np.asarray(bl.sample(KEY, spectra, amounts[:, 3] + noise).coef)
+    assert_allclose(posterior.coef, exact, 1e-7)
 
 
 @pytest.mark.parametrize("spread", [100, 10])

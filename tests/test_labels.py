@@ -82,7 +82,7 @@ def test_matching_gives_the_fit_to_bare_arrays():
 
 
 def test_the_groups_of_tune_are_matched():
-    with pytest.raises(ValueError, match="labels of groups .* missing 'a'"):
+    with pytest.raises(ValueError, match=r"labels of groups .* missing 'a'"):
         bl.tune(X, Y, groups=FINITE.rename({"a": "z"}))
 
 

@@ -183,7 +183,7 @@ def test_a_logistic_update_leaves_the_posterior_as_it_is():
         assert np.all(np.abs(np.mean(after[name] - old, 0)) < 0.08 * old.std(0))
         assert_allclose(np.std(after[name], 0), old.std(0), 0.06)
         assert np.all(np.std(after[name] - old, 0) > 0.5 * old.std(0))
-    with pytest.raises(ValueError, match="sites must be .*'scale'"):
+    with pytest.raises(ValueError, match=r"sites must be .*'scale'"):
         kernel.update(KEY, {"coef": before["coef"][0]}, X, labels)
 
 

@@ -122,10 +122,11 @@ def test_the_default_prior_does_not_inflate_a_small_noise(size):
     design = np.column_stack([X, np.ones(60)])
     coef = np.linalg.lstsq(design, y)[0]
     squares, summary = np.sum((y - design @ coef) ** 2), bl.sample(KEY, X, y).summary()
-    sigma = np.sqrt(squares / stats.chi2.ppf([0.975, 0.025], 47))
+    # A uniform share explained is, this near 1, a flat prior on σ²: two degrees of freedom of 47.
+    sigma = np.sqrt(squares / stats.chi2.ppf([0.975, 0.025], 45))
     assert_allclose([summary.lower[13], summary.upper[13]], sigma, 0.03)
-    spread = np.sqrt(squares / 47 * np.linalg.inv(design.T @ design)[1, 1])
-    expected = stats.t.interval(0.95, 47, coef[1], spread)
+    spread = np.sqrt(squares / 45 * np.linalg.inv(design.T @ design)[1, 1])
+    expected = stats.t.interval(0.95, 45, coef[1], spread)
     assert_allclose([summary.lower[1], summary.upper[1]], expected, atol=0.2 * spread)
 
 
