@@ -22,7 +22,6 @@ WEIGHTED = {"weights": rng.uniform(0.5, 3, 40), "penalty_factor": [0, 2, 0.5, 3]
 LAMBDA = {"gaussian": 0.5, "binomial": 0.04}
 
 # (family, alpha, intercept, standardize, with WEIGHTED): the intercept and the coefficients.
-# fmt: off
 GLMNET = {
     ("gaussian", 1.0, True, True, False): [2.95722638, 2.26876179, 0.53968564, -1.93600178, 0.0],
     ("gaussian", 1.0, True, True, True): [2.73296053, 2.77449278, 0.46601279, -2.86551452, 0.0],
@@ -38,14 +37,31 @@ GLMNET = {
     ("binomial", 1.0, True, True, True): [-0.79371696, 0.60883584, 0.11665575, -0.57127225, 0.0],
     ("binomial", 1.0, False, True, False): [0.0, 0.31783291, 0.1329232, -0.39942573, -0.14228687],
     ("binomial", 1.0, False, True, True): [0.0, 0.52530742, 0.18815735, -1.26989072, 0.0],
-    ("binomial", 0.4, True, True, False): [-0.46994238, 0.4801374, 0.12124282, -0.19874863, -0.16087127],
-    ("binomial", 0.4, True, True, True): [-0.66039007, 0.64377297, 0.15639298, -0.77325768, -0.01587767],
-    ("binomial", 0.4, True, False, True): [-0.61378954, 0.64588798, 0.20039316, -0.65044315, -0.05967743],
+    ("binomial", 0.4, True, True, False): [
+        -0.46994238,
+        0.4801374,
+        0.12124282,
+        -0.19874863,
+        -0.16087127,
+    ],
+    ("binomial", 0.4, True, True, True): [
+        -0.66039007,
+        0.64377297,
+        0.15639298,
+        -0.77325768,
+        -0.01587767,
+    ],
+    ("binomial", 0.4, True, False, True): [
+        -0.61378954,
+        0.64588798,
+        0.20039316,
+        -0.65044315,
+        -0.05967743,
+    ],
     ("binomial", 0.4, False, True, False): [0.0, 0.41770607, 0.15523437, -0.61290913, -0.18349673],
     ("binomial", 0.4, False, True, True): [0.0, 0.57160879, 0.20409439, -1.31075707, -0.05859187],
     ("binomial", 0.4, False, False, True): [0.0, 0.56620477, 0.24731079, -1.08883603, -0.1015258],
 }
-# fmt: on
 
 
 @pytest.fixture(scope="module")

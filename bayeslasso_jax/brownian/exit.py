@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from bayeslasso_jax.brownian import law, moments, sampling
+from bayeslasso_jax.brownian import law, moments, origin, pairs, sampling
 from bayeslasso_jax.brownian.interval import (
     Parameters,
     as_array,
@@ -62,20 +62,37 @@ class BrownianExit:
             lower=self.parameters.lower,
             upper=self.parameters.upper,
         )
+        # These are leaves too, so that the digits survive being passed into jit in float32.
+        self._remainders = origin.remainders(self.parameters)
 
-    def tree_flatten(self) -> tuple[Parameters, None]:
-        return self.parameters, None
+    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        return (*self.parameters, *self._remainders), None
 
     @classmethod
     def tree_unflatten(cls, _: None, leaves: Sequence[Any]) -> "BrownianExit":
         # Gradients and vmap axes take this form too, and need not be valid parameters.
         restored = object.__new__(cls)
-        restored.parameters = Parameters(*leaves)
+        restored.parameters, restored._remainders = Parameters(*leaves[:5]), tuple(leaves[5:])
         return restored
 
     def __repr__(self) -> str:
         fields = (f"{name}={value}" for name, value in self.parameters._asdict().items())
         return f"BrownianExit({', '.join(fields)})"
+
+    @property
+    def _relative(self) -> Parameters:
+        return origin.from_start(self.parameters, self._remainders)
+
+    def _pair(self, time: Any, at_upper: Any) -> tuple[Array, Array]:
+        pairs.require_same_index(time=time, at_upper=at_upper)
+        time, side = as_array(time), _as_side(at_upper)
+        # Two sides against a column of times ask for both sides at each time.
+        if np.size(side) > 2 and np.shape(time) != np.shape(side):
+            time, side = pairs.one_to_one(time, side)
+            if np.ndim(time) == np.ndim(side) == 1 and self.batch_shape == (len(side), 1):
+                time, side = time[:, None], side[:, None]
+        pairs.require_unsigned(time, side)
+        return time, side
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -85,30 +102,30 @@ class BrownianExit:
     @property
     def prob_upper(self) -> Array:
         """(1 − e^(−2μb))/(1 − e^(−2μ(a+b))) at unit volatility on [−b, a]; b/(a+b) at μ = 0."""
-        return moments.probabilities(self.parameters)[0]
+        return moments.probabilities(self._relative)[0]
 
     @property
     def prob_lower(self) -> Array:
         """1 − ``prob_upper``, with all its digits when it is tiny."""
-        return moments.probabilities(self.parameters)[1]
+        return moments.probabilities(self._relative)[1]
 
     @property
     def mean(self) -> Array:
         """E T; infinite with one barrier unless the drift points at it."""
-        return moments.overall(self.parameters)[0]
+        return moments.overall(self._relative)[0]
 
     @property
     def variance(self) -> Array:
         """Var T; infinite when the mean is."""
-        return moments.overall(self.parameters)[1]
+        return moments.overall(self._relative)[1]
 
     def mean_given(self, at_upper: ArrayLike) -> Array:
         """E[T | side]."""
-        return moments.given_side(self.parameters, _as_side(at_upper))[0]
+        return moments.given_side(self._relative, _as_side(at_upper))[0]
 
     def variance_given(self, at_upper: ArrayLike) -> Array:
         """Var[T | side]."""
-        return moments.given_side(self.parameters, _as_side(at_upper))[1]
+        return moments.given_side(self._relative, _as_side(at_upper))[1]
 
     def log_prob(self, time: ArrayLike, at_upper: ArrayLike) -> Array:
         """The joint log-density of the time and the side.
@@ -116,29 +133,29 @@ class BrownianExit:
         Where the law has an atom (time 0 from a barrier, infinite time for a path that never
         arrives) this is the log of its mass.
         """
-        return law.log_prob(self.parameters, as_array(time), _as_side(at_upper))
+        return law.log_prob(self._relative, *self._pair(time, at_upper))
 
     def cdf(self, time: ArrayLike, at_upper: ArrayLike | None = None) -> Array:
         """P(T ≤ time), or P(T ≤ time and this side) if a side is given."""
         if at_upper is None:
-            return jnp.exp(law.log_tails(self.parameters, as_array(time))[0])
-        return law.joint_tails(self.parameters, as_array(time), _as_side(at_upper))[0]
+            return jnp.exp(law.log_tails(self._relative, as_array(time))[0])
+        return law.joint_tails(self._relative, *self._pair(time, at_upper))[0]
 
     def survival(self, time: ArrayLike, at_upper: ArrayLike | None = None) -> Array:
         """P(T > time), or P(T > time and this side) if a side is given."""
         if at_upper is None:
             return jnp.exp(self.log_survival(time))
-        return law.joint_tails(self.parameters, as_array(time), _as_side(at_upper))[1]
+        return law.joint_tails(self._relative, *self._pair(time, at_upper))[1]
 
     def log_survival(self, time: ArrayLike) -> Array:
         """log P(T > time), the log-likelihood of a censored path. It does not underflow."""
-        return law.log_tails(self.parameters, as_array(time))[1]
+        return law.log_tails(self._relative, as_array(time))[1]
 
     def quantile(self, q: ArrayLike) -> Array:
         """The time by which a share ``q`` of paths have left; infinite if so many never do."""
         q = as_array(q)
         require(lambda q: (q >= 0) & (q <= 1), "q must be between 0 and 1", q=q)
-        return law.quantile(self.parameters, q)
+        return law.quantile(self._relative, q)
 
     def prob_upper_given(self, time: ArrayLike) -> Array:
         """P(upper | T = time): the differentiable stand-in for a drawn side.
@@ -146,7 +163,7 @@ class BrownianExit:
         With p this at the drawn times, the mean of p h(T, upper) + (1 − p) h(T, lower) and its
         gradient are unbiased for E h(T, side) and its gradient.
         """
-        return law.prob_upper_given(self.parameters, as_array(time))
+        return law.prob_upper_given(self._relative, as_array(time))
 
     def sample(self, key: Array, shape: int | Sequence[int] = ()) -> ExitSample:
         """Exact draws of the time and the side, of shape ``shape + batch_shape``.
@@ -154,4 +171,4 @@ class BrownianExit:
         The gradient of the mean of a continuous function of ``time`` is unbiased. For a function
         of the side use ``prob_upper_given``.
         """
-        return sampling.sample(key, self.parameters, as_shape(shape) + self.batch_shape)
+        return sampling.sample(key, self._relative, as_shape(shape) + self.batch_shape)

@@ -23,7 +23,16 @@ from bayeslasso_jax.brownian.interval import (
     is_valid,
     require,
 )
-from bayeslasso_jax.brownian.passage import draw_passage_time
+from bayeslasso_jax.brownian.walk import (
+    Walk,
+    barriers,
+    bridged_step,
+    coefficients,
+    euler_step,
+    evaluate,
+    exit_time,
+    is_lost,
+)
 
 MAX_STEPS = 2**30
 
@@ -50,96 +59,59 @@ class SimulatedExit(NamedTuple):
     paths: Array | None
 
 
-class _Walk(NamedTuple):
-    """Each path's state. Once it has left, the fields describe the step in which it did."""
-
-    position: Array
-    inside: Array
-    at_upper: Array
-    began: Array  # the time at the start of the step
-    before: Array  # the distance from the barrier then, in standard deviations of the step
-    after: Array  # and at its end
-
-
-def _at(value: Any, *arguments: Array) -> Array:
-    return jnp.asarray(value(*arguments) if callable(value) else value, arguments[0].dtype)
-
-
-def _advance(
-    key: Array, process: Parameters, walk: _Walk, began: Array, ended: Array, bridge: bool
-) -> _Walk:
-    """One Euler step, and the test of whether the path touched a barrier during it."""
-    old = walk.position
-    normal_key, uniform_key = jax.random.split(key)
-    spread = jnp.abs(_at(process.volatility, old, began)) * jnp.sqrt(ended - began)
-    new = old + _at(process.drift, old, began) * (ended - began)
-    new += spread * jax.random.normal(normal_key, old.shape, old.dtype)
-
-    # The floor keeps the distances finite, and their ratio right, where the noise vanishes.
-    unit = jnp.maximum(spread, float(jnp.finfo(old.dtype).tiny) ** 0.25)
-    up = (_at(process.upper, began) - old) / unit, (_at(process.upper, ended) - new) / unit
-    down = (old - _at(process.lower, began)) / unit, (new - _at(process.lower, ended)) / unit
-    left, at_upper = (up[1] <= 0) | (down[1] <= 0), up[1] < down[1]
-    if bridge:
-        # A Brownian bridge touches a straight line with probability exp(−2 before × after).
-        top, bottom = (jnp.exp(-2 * a * jnp.maximum(b, 0)) for a, b in (up, down))
-        either = top + bottom - top * bottom
-        uniform = jax.random.uniform(uniform_key, old.shape, old.dtype)
-        left |= uniform + float(jnp.finfo(old.dtype).eps) / 2 < either
-        at_upper = uniform * (top + bottom) < either * top
-
-    broken = ~jnp.isfinite(new) | jnp.isnan(up[1]) | jnp.isnan(down[1])
-    moved = _Walk(
-        position=jnp.where(broken, jnp.nan, new),
-        inside=~left & ~broken,
-        at_upper=at_upper,
-        began=began,
-        before=jnp.where(at_upper, up[0], down[0]),
-        after=jnp.where(at_upper, up[1], down[1]),
-    )
-    return jax.tree.map(functools.partial(jnp.where, walk.inside), moved, walk)
-
-
-def _share_of_step(key: Array, walk: _Walk) -> Array:
-    """Draw the share s of the last step before the touch: s/(1 − s) is inverse Gaussian."""
-    return 1 / (1 + 1 / draw_passage_time(key, walk.before, jnp.abs(walk.after)))
-
-
 def _step_count(dt: Any, horizon: Any) -> Any:
     """The number of steps to the horizon. One that is only rounding error is not counted."""
     ratio = horizon / dt
     return -(-ratio * (1 - 4 * float(jnp.finfo(ratio.dtype).eps)) // 1)
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "bridge", "kept_steps"))
+@functools.partial(jax.jit, static_argnames=("shape", "bridge", "kept_steps", "dtype"))
 def _simulate(
     key: Array,
-    process: Parameters,
+    given: Parameters,
+    distances: list[Any],
     dt: Array,
     horizon: Array,
     shape: tuple[int, ...],
     bridge: bool,
     kept_steps: int | None,
-) -> SimulatedExit:
-    numbers = (value for value in process if not callable(value))
-    start, dt, horizon, *_ = as_floats(process.start, dt, horizon, *numbers)
-    start, zero = jnp.broadcast_to(start, shape), jnp.zeros((), start.dtype)
-    lower, upper = _at(process.lower, zero), _at(process.upper, zero)
-    drift, volatility = _at(process.drift, start, zero), _at(process.volatility, start, zero)
+    dtype: np.dtype,
+) -> tuple[SimulatedExit, Array]:
+    """The paths, and which failed for want of precision. ``distances`` are from ``_distances``."""
+    start, dt, horizon, zero = (jnp.asarray(x, dtype) for x in (given.start, dt, horizon, 0))
+    zeros = jnp.zeros(shape, dtype)
+    lower, upper = (
+        x if callable(x) else evaluate(x, zero) - start if known is None else known
+        for x, known in zip(given[:2], distances, strict=True)
+    )
+    process = given._replace(lower=lower, upper=upper, start=start)
+    lower, upper = barriers(process, zero)
+    drift, volatility = coefficients(process, zeros, zero)
     count = _step_count(dt, horizon) if kept_steps is None else kept_steps
-    valid = is_valid(Parameters(lower, upper, drift, volatility, start))
+    valid = is_valid(Parameters(lower, upper, drift, volatility, zeros)) & jnp.isfinite(start)
     valid &= is_positive(dt) & is_positive(horizon) & (count <= MAX_STEPS)
-    on_barrier = (start == lower) | (start == upper)
+    on_barrier = (lower == 0) | (upper == 0)
+    has_functions = any(map(callable, given))
     step_key, touch_key = jax.random.split(key)
 
-    def advance(walk: _Walk, index: Array) -> _Walk:
-        began = index.astype(dt.dtype) * dt
-        ended = jnp.where(index + 1 < count, (index + 1).astype(dt.dtype) * dt, horizon)
-        return _advance(jax.random.fold_in(step_key, index), process, walk, began, ended, bridge)
+    def drop_lost(walk: Walk, among: Any, time: Array) -> Walk:
+        lost = among & is_lost(process, walk, time, dt, horizon)
+        return walk._replace(coarse=walk.coarse | lost).failing(lost)
 
-    zeros = jnp.zeros_like(start)
-    position = jnp.where(valid, start, jnp.nan)
-    walk = _Walk(position, valid & ~on_barrier, start == upper, zeros, zeros, zeros)
+    def advance(walk: Walk, index: Array) -> Walk:
+        key, began = jax.random.fold_in(step_key, index), index.astype(dtype) * dt
+        ended = jnp.where(index + 1 < count, (index + 1).astype(dtype) * dt, horizon)
+        if has_functions:
+            walk = drop_lost(walk, walk.inside, began)
+        if bridge:
+            return bridged_step(key, process, walk, began, ended - began)
+        return euler_step(key, process, walk, began, ended - began, bridge=False)
+
+    false = jnp.zeros(shape, bool)
+    walk = Walk(zeros, zeros, false | ~on_barrier, false, false | (upper == 0), *[zeros] * 4)
+    if any(known is None for known in distances):
+        walk = drop_lost(walk, True, zero)
+    walk = walk.failing(~valid)
     history = None
     if kept_steps is None:
         walk, _ = lax.while_loop(
@@ -149,21 +121,21 @@ def _simulate(
         )
     else:
 
-        def record(walk: _Walk, index: Array) -> tuple[_Walk, Array]:
-            return advance(walk, index), jnp.where(walk.inside, walk.position, jnp.nan)
+        def record(walk: Walk, index: Array) -> tuple[Walk, Array]:
+            return advance(walk, index), jnp.where(walk.inside, start + walk.displacement, jnp.nan)
 
         walk, history = lax.scan(record, walk, jnp.arange(kept_steps, dtype=jnp.int32))
 
-    share = _share_of_step(touch_key, walk) if bridge else 1
-    time = jnp.where(on_barrier, 0, walk.began + share * jnp.minimum(dt, horizon - walk.began))
-    failed, censored = jnp.isnan(walk.position), walk.inside
-    barrier = jnp.where(walk.at_upper, _at(process.upper, time), _at(process.lower, time))
-    position = jnp.where(censored | failed, walk.position, barrier)
+    time = jnp.where(on_barrier, 0, jnp.minimum(exit_time(touch_key, walk, bridge), horizon))
+    failed, censored = jnp.isnan(walk.displacement), walk.inside
+    barrier = jnp.where(walk.at_upper, evaluate(given.upper, time), evaluate(given.lower, time))
+    position = jnp.where(censored | failed, start + walk.displacement, barrier)
     if history is not None:
         history = jnp.where(jnp.isnan(history), position, history)
         history = jnp.moveaxis(jnp.concatenate([history, position[None]]), 0, -1)
     time = jnp.where(failed, jnp.nan, jnp.where(censored, jnp.inf, time))
-    return SimulatedExit(time, walk.at_upper & ~censored & ~failed, censored, position, history)
+    at_upper = walk.at_upper & ~censored & ~failed
+    return SimulatedExit(time, at_upper, censored, position, history), walk.coarse
 
 
 def _as_argument(value: Any) -> Any:
@@ -177,9 +149,18 @@ def _initial(process: Parameters) -> Parameters:
     """The parameters at time 0."""
     lower, upper, drift, volatility, start = process
     state, zero = as_floats(start, 0.0)
-    barriers = (as_array(x(zero)) if callable(x) else x for x in (lower, upper))
-    coefficients = (as_array(x(state, zero)) if callable(x) else x for x in (drift, volatility))
-    return Parameters._make((*barriers, *coefficients, start))
+    ends = (as_array(x(zero)) if callable(x) else x for x in (lower, upper))
+    rates = (as_array(x(state, zero)) if callable(x) else x for x in (drift, volatility))
+    return Parameters._make((*ends, *rates, start))
+
+
+def _distances(process: Parameters) -> list[Any]:
+    """Each barrier less the start, taken in float64; None for a function or a traced value."""
+    start = process.start
+    return [
+        np.subtract(x, start, dtype=float) if is_concrete((x, start)) and not callable(x) else None
+        for x in process[:2]
+    ]
 
 
 def simulate_exit(
@@ -199,9 +180,12 @@ def simulate_exit(
     """Step dX = drift(X, t) dt + volatility(X, t) dW until it leaves [lower(t), upper(t)].
 
     Each Euler step is followed by a draw of whether, and when, the Brownian bridge between its
-    ends touched a barrier. The bias is then of order dt, not √dt, and with constant coefficients
-    and straight barriers only a step that touches both barriers is wrong. The times are not
-    differentiable; those of ``BrownianExit.sample`` are.
+    ends touched a barrier. The bias is then of order dt, not √dt. A step that could touch both
+    barriers is split into shorter ones, so constant coefficients and straight barriers have next to
+    no bias at any dt. The results are not differentiable; the times of ``BrownianExit.sample`` are.
+
+    Paths are measured from their start, so they are as accurate far from the origin as near it.
+    Where a function needs a position that float32 cannot resolve, a direct call uses float64.
 
     Args:
         key: the random key.
@@ -212,12 +196,12 @@ def simulate_exit(
         dt: the length of a step.
         horizon: the time at which a path that is still inside is censored.
         shape: the number of paths; results have this shape followed by that of the parameters.
-        bridge: if False, look for an exit only at the end of each step.
+        bridge: if False, never split a step, and look for an exit only at its end.
         keep_paths: also return every state. Only then does memory grow with the number of steps.
 
     Raises:
-        ValueError: for bad values at time 0, or a path that becomes NaN or infinite. Under a trace
-            such a path has NaN for its time.
+        ValueError: for bad values at time 0, or a path that becomes NaN or infinite, needs too
+            many sub-steps or is too far out to resolve. Under a trace it has NaN for its time.
     """
     process = Parameters(*map(_as_argument, (lower, upper, drift, volatility, start)))
     dt, horizon = as_array(dt), as_array(horizon)
@@ -232,6 +216,10 @@ def simulate_exit(
         horizon=horizon,
     )
     initial = _initial(process)
+    if any(map(callable, process)) and is_concrete((initial, process)):
+        # In float32, barriers far from the origin could round to the same number.
+        with jax.enable_x64(True):
+            initial = jax.device_get(_initial(process))
     check(initial)
     kept_steps = None
     if keep_paths:
@@ -239,10 +227,22 @@ def simulate_exit(
             raise ValueError("keep_paths needs dt and horizon that are not traced")
         kept_steps = int(_step_count(np.asarray(dt), np.asarray(horizon)))
     full_shape = as_shape(shape) + common_shape(initial._asdict())
-    result = _simulate(key, process, dt, horizon, full_shape, bridge, kept_steps)
-    if is_concrete(result) and (failures := int(np.isnan(result.time).sum())):
+    numbers = (x for x in (*process, dt, horizon) if not callable(x))
+    dtype = jnp.promote_types(jnp.result_type(*numbers, float), jnp.float32)
+    arguments = key, process, _distances(process), dt, horizon, full_shape, bridge, kept_steps
+    result, coarse = _simulate(*arguments, dtype)
+    if not is_concrete(result):
+        return result
+    if dtype == np.float32 and np.any(coarse):
+        with jax.enable_x64(True):
+            result, coarse = jax.device_get(_simulate(*arguments, np.dtype(float)))
+        result = jax.tree.map(lambda x: jnp.asarray(x, bool if x.dtype == bool else dtype), result)
+    if np.any(coarse):
+        raise ValueError("the paths are too far from 0 for float64: measure positions from start")
+    if failures := int(np.isnan(result.time).sum()):
         raise ValueError(
-            f"{failures} paths became NaN or infinite: check that drift, volatility and the "
-            "barriers are defined wherever a step can land, or take a smaller dt"
+            f"{failures} paths became NaN or infinite, or needed too many sub-steps: check that "
+            "drift, volatility and the barriers are defined wherever a step can land, or take a "
+            "smaller dt"
         )
     return result

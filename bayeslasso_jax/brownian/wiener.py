@@ -9,18 +9,19 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from bayeslasso_jax.brownian import law, moments, sampling
+from bayeslasso_jax.brownian import law, moments, pairs, sampling
 from bayeslasso_jax.brownian.interval import (
     Parameters,
     as_array,
     common_shape,
+    is_concrete,
     is_positive,
     is_side,
     require,
 )
 
 
-class _Trials(constraints.Constraint):
+class _Trials(constraints.ParameterFreeConstraint):
     """Pairs of a response time and a choice. Too fast a response is improbable, not malformed."""
 
     event_dim = 1
@@ -30,9 +31,6 @@ class _Trials(constraints.Constraint):
 
     def feasible_like(self, prototype: Array) -> Array:
         return jnp.ones_like(prototype)
-
-    def tree_flatten(self) -> tuple[tuple[()], tuple[tuple[()], dict[str, Any]]]:
-        return (), ((), {})
 
 
 class Wiener(Distribution):
@@ -89,10 +87,17 @@ class Wiener(Distribution):
 
     @staticmethod
     def trials(response_time: ArrayLike, choice: ArrayLike) -> Array:
-        """Pair response times with choices (1 or True for upper), to pass as ``obs``."""
-        times, choices = as_array(response_time), as_array(choice)
+        """Pair response times with choices (1 or True for upper), to pass as ``obs``.
+
+        A column of n values and a vector of n make n trials. Negative times are refused, and so
+        are two pandas Series whose indexes differ.
+        """
+        pairs.require_same_index(response_time=response_time, choice=choice)
+        times, choices = pairs.one_to_one(as_array(response_time), as_array(choice))
         common_shape({"response_time": times, "choice": choices})
         require(np.isfinite, "response_time must be finite", response_time=times)
+        negative = f"response_time must not be negative; {pairs.SIGNED_TIMES}"
+        require(lambda time: time >= 0, negative, response_time=times)
         require(is_side, "choice must be 1 for upper, and 0 or −1 for lower", choice=choices)
         return jnp.stack(jnp.broadcast_arrays(times, choices), axis=-1)
 
@@ -114,6 +119,8 @@ class Wiener(Distribution):
                 "value must have a last axis of (response time, choice), as from Wiener.trials; "
                 f"got shape {np.shape(value)}"
             )
+        if is_concrete(value):
+            pairs.require_unsigned(*np.moveaxis(np.asarray(value), -1, 0))
         return _log_prob(self._exit_parameters(), self.non_decision, value)
 
     @property

@@ -239,3 +239,34 @@ def test_bad_level_and_shape_are_named():
 def test_sides_coded_one_and_two_are_refused():
     with pytest.raises(ValueError, match="got at_upper=2"):
         BrownianExit(-1.0, 1.0).log_prob([0.5, 0.5], [1, 2])
+
+
+@pytest.mark.parametrize("start", [5000.1, 1e7 + 0.3, np.array([0.0, 1.7e9 + 50])], ids=str)
+def test_the_law_is_as_accurate_far_from_the_origin(start):
+    def figures(law):
+        return law.prob_upper, law.mean, jnp.exp(law.log_prob(1.0, True))
+
+    near = (-0.5, 2.0, 0.7, 1.0, 0.0)
+    exact = (
+        reference.probability(near, True),
+        reference.overall_moment(near, 1),
+        reference.density(near, 1.0, True),
+    )
+    with jax.enable_x64(False):
+        law = BrownianExit(start - 0.5, start + 2, 0.7, 1.0, start)
+        for found in figures(law), jax.jit(figures)(law), jax.jit(lambda: figures(law))():
+            for ours, value in zip(found, exact, strict=True):
+                np.testing.assert_allclose(ours, float(value), rtol=1e-5)
+        slopes = jax.grad(lambda law: law.mean.sum())(law).parameters
+    np.testing.assert_allclose(slopes.start, -slopes.lower - slopes.upper, rtol=1e-5)
+
+
+def test_a_traced_start_gives_nan_only_where_rounding_has_moved_it():
+    with jax.enable_x64(False):
+        starts = np.array([5000, 1e7])
+        far = jax.vmap(lambda x: BrownianExit(x - 0.5, x + 2, start=x).prob_upper)(starts)
+        ends = jax.vmap(lambda x: BrownianExit(-0.1, 0.1, start=x).prob_upper)(
+            np.array([-0.1, 0.1])
+        )
+    np.testing.assert_allclose(far, [0.2, np.nan], rtol=1e-6)
+    np.testing.assert_allclose(ends, [0, 1])

@@ -110,3 +110,104 @@ def test_a_path_that_breaks_raises():
 def test_bad_arguments_are_named(process, options, message):
     with pytest.raises(ValueError, match=message):
         run(*process, **options)
+
+
+def assert_exits_like(result, process):
+    assert_mean(result.time, float(reference.overall_moment(process, 1)))
+    assert_mean(result.at_upper, float(reference.probability(process, True)))
+
+
+def test_fine_steps_far_from_the_origin():
+    with jax.enable_x64(False):
+        result = simulate_exit(KEY, 4999.5, 5002, 0.7, 1, 5000, dt=1e-4, horizon=50, shape=300)
+    assert_exits_like(result, BASELINE)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["direct", "jit"])
+@pytest.mark.parametrize("start", [5000.1, 1e7, np.float64(1.7e9)])
+def test_the_same_paths_are_drawn_at_any_distance_from_the_origin(start, wrap):
+    def times(start):
+        process = start - 0.5, start + 2, 0.7, 1.0, start
+        return wrap(lambda key: simulate_exit(key, *process, dt=0.01, horizon=50, shape=50))(KEY)[0]
+
+    with jax.enable_x64(False):
+        np.testing.assert_allclose(times(start), times(0.0), rtol=1e-5)
+
+
+def test_small_moves_are_not_rounded_away():
+    with jax.enable_x64(False):
+        result = simulate_exit(KEY, -1, 3, 1, 1e-9, dt=1e-4, horizon=5)
+    assert float(result.time) == pytest.approx(3, abs=2e-6)
+
+
+@pytest.mark.parametrize(
+    "process",
+    [
+        (lambda t: 1.7e9 - 0.5 + 0 * t, lambda t: 1.7e9 + 2 + 0 * t, 0.7, 1.0, 1.7e9),
+        (1e7 - 0.5, 1e7 + 2, lambda x, t: jnp.where(x == 1e7 + 1, 50, 0.7), 1.0, 1e7),
+    ],
+    ids=["barriers", "drift"],
+)
+def test_functions_far_from_the_origin_get_float64_or_give_nan(process):
+    with jax.enable_x64(False):
+        result = run(*process)
+        traced = jax.jit(lambda: simulate_exit(KEY, *process, dt=0.05, horizon=50, shape=4).time)()
+    assert result.time.dtype == np.float32
+    assert_exits_like(result, BASELINE)
+    assert np.isnan(traced).all()
+
+
+def test_paths_that_travel_far_from_the_origin_get_float64():
+    # They reach 1e7 at time 1, and only then have the barriers of the baseline around them.
+    def barrier(distance, t):
+        return 1e7 * jnp.minimum(t, 1) + distance
+
+    def drift(x, t):
+        return jnp.where(t < 1, 1e7, 0.7)
+
+    def volatility(x, t):
+        return jnp.where(t < 1, 1e-9, 1)
+
+    with jax.enable_x64(False):
+        result = run(-np.inf, Partial(barrier, 2.0), drift, volatility, dt=1 / 16, horizon=80.0)
+    assert_uniform(stats.invgauss(1 / 1.4, scale=4).cdf(result.time - 1))
+
+
+def test_traced_positions_give_nan_only_where_rounding_has_moved_them():
+    def times(start):
+        return simulate_exit(KEY, start - 0.5, start + 2, 0.7, 1, start, dt=0.01, horizon=50).time
+
+    with jax.enable_x64(False):
+        found = np.asarray(jax.vmap(times)(np.array([0, 5000, 1e7, 1.7e9])))
+    np.testing.assert_allclose(found, [found[0], found[0], np.nan, np.nan])
+    assert found[0] > 0
+
+
+@pytest.mark.parametrize("keep_paths", [False, True])
+@pytest.mark.parametrize(
+    "process", [(-0.1, 0.1, 0, 1, 0), (-1e-4, 3e-4, 0, 1, 0), (-0.005, 2, 100, 1, 0)], ids=str
+)
+def test_a_step_that_could_touch_both_barriers_is_split(process, keep_paths):
+    options = {"dt": 0.1, "horizon": 1.0, "shape": 8000, "keep_paths": keep_paths}
+    assert_exits_like(quick_jit(lambda: simulate_exit(KEY, *process, **options))(), process)
+
+
+def test_steps_are_split_for_barriers_that_narrow_later():
+    def half_width(t):
+        return jnp.where(t < 1, 10, 0.1)
+
+    volatility = Partial(lambda x, t: jnp.where(t < 1, 1e-6, 1))
+    result = run(lambda t: -half_width(t), half_width, 0.0, volatility, dt=0.125)
+    assert_mean(result.time, 1.01)
+
+
+def test_barriers_that_cross_within_a_step():
+    # With next to no noise, the path stays at 0.5 until the upper barrier comes down to it.
+    result = run(lambda t: t - 1, lambda t: 1 - t, 0.0, 1e-4, 0.5, dt=4.0)
+    assert result.at_upper.all()
+    np.testing.assert_allclose(result.time, 0.5, atol=1e-3)
+
+
+def test_too_many_sub_steps_are_refused():
+    with pytest.raises(ValueError, match="smaller dt"):
+        simulate_exit(KEY, -1, 1, lambda x, t: -1e4 * jnp.sign(x), dt=1.0, horizon=1.0)

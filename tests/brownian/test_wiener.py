@@ -5,13 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpyro.infer import MCMC, NUTS, Predictive
 from scipy import optimize
 
-from bayeslasso_jax.brownian import Wiener
+from bayeslasso_jax.brownian import BrownianExit, Wiener
 from tests.brownian import reference
-from tests.brownian.checks import quick_jit
+from tests.brownian.checks import KEY, assert_mean, quick_jit
 from tests.precision import tol
 
 RR98 = Path(__file__).parents[3] / "shared" / "data" / "rr98_jf.csv"
@@ -95,3 +96,58 @@ def test_bad_trials_are_named():
         Wiener.trials([0.5], [2])
     with pytest.raises(ValueError, match="last axis"):
         Wiener(0.0, 1.0).log_prob(np.ones(5))
+
+
+TIMES, CHOICES = np.array([0.4, 0.9, 3.0]), np.array([1, 0, 1])
+LAW = BrownianExit(-0.5, 2.0, 0.7)
+READERS = [Wiener.trials, LAW.log_prob, LAW.cdf, LAW.survival]
+
+
+@pytest.mark.parametrize("read", READERS)
+def test_a_column_and_a_vector_are_paired_one_to_one(read):
+    expected = np.array([read(*pair) for pair in zip(TIMES, CHOICES, strict=True)])
+    for pair in (TIMES[:, None], CHOICES), (TIMES, CHOICES[:, None]):
+        np.testing.assert_allclose(read(*pair), expected, rtol=tol(1e-12, 1e-5))
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_column_of_times_still_broadcasts_against_both_sides(count):
+    both = LAW.cdf(TIMES[:count, None], [True, False])
+    np.testing.assert_allclose(both.sum(1), LAW.cdf(TIMES[:count]), rtol=1e-5)
+
+
+def test_columns_of_parameters_and_times_stay_paired_with_a_vector_of_sides():
+    law = BrownianExit(-0.5, 2.0, np.full((3, 1), 0.7))
+    expected = LAW.log_prob(TIMES, CHOICES)[:, None]
+    np.testing.assert_allclose(law.log_prob(TIMES[:, None], CHOICES), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("read", [*READERS, lambda *pair: Wiener(0, 1).log_prob(np.c_[pair])])
+def test_signed_times_are_refused(read):
+    with pytest.raises(ValueError, match=r"pass abs\(t\) and t > 0"):
+        read(TIMES * (2 * CHOICES - 1), CHOICES)
+
+
+@pytest.mark.parametrize("read", READERS)
+def test_series_must_share_their_index(read):
+    times, choices = pd.Series(TIMES, list("abc")), pd.Series(CHOICES, list("abc"))
+    np.testing.assert_array_equal(read(times, choices), read(TIMES, list(CHOICES)))
+    with pytest.raises(ValueError, match="row 1 is labelled 'b' and 'c'"):
+        read(times, choices.loc[list("acb")])
+
+
+def test_a_mixture_of_two_drifts():
+    shares, drifts = np.array([0.3, 0.7]), np.array([-1.0, 2.0])
+    mixture = dist.MixtureSameFamily(dist.Categorical(shares), Wiener(drifts, 1.5, 0.4, 0.3))
+    parts = [(0, 1.5, drift, 1, 0.6) for drift in drifts]
+    densities = [
+        [float(reference.density(part, time - 0.3, side)) for part in parts]
+        for time, side in zip(TIMES, CHOICES, strict=True)
+    ]
+    found = mixture.log_prob(Wiener.trials(TIMES, CHOICES))
+    np.testing.assert_allclose(found, np.log(densities @ shares), tol(1e-11, 1e-4))
+    means = [
+        [0.3 + float(reference.overall_moment(part, 1)), float(reference.probability(part, True))]
+        for part in parts
+    ]
+    assert_mean(quick_jit(lambda: mixture.sample(KEY, (4000,)))(), shares @ means)
