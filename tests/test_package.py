@@ -15,7 +15,7 @@ ROOT = Path(bayeslasso_jax.__file__).parent
 LAYERS = [
     {"brownian"},
     {"tracing", "status", "checks", "linalg", "conventions", "normal_tail", "normal_means"}
-    | {"families", "data", "priors", "lapack", "progress"},
+    | {"families", "data", "priors", "lapack", "memory", "progress"},
     {"mode"},
     {"posterior"},
     {"tuning"},

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax import Array, lax
 
-from bayeslasso_jax import checks, lapack
+from bayeslasso_jax import checks, lapack, memory
 from bayeslasso_jax.posterior.chain import Sampler
 from bayeslasso_jax.posterior.target import Frame
 from bayeslasso_jax.progress import progress_bar
@@ -60,8 +59,8 @@ def start_chains(key: Array, sampler: Sampler, frame: Frame, plan: Plan, count: 
 
 def require_room(draws: int, width: int, working: int) -> None:
     """Refuse a run whose ``draws`` of ``width`` numbers, plus ``working`` numbers, cannot fit."""
-    stats = jax.devices()[0].memory_stats() if runs_in_lockstep() else None
-    available = min(psutil.virtual_memory().available, (stats or {}).get("bytes_limit", np.inf))
+    stats = jax.local_devices()[0].memory_stats() if runs_in_lockstep() else None
+    available = min(memory.available_bytes(), (stats or {}).get("bytes_limit", np.inf))
     itemsize = checks.float_dtype().itemsize
     # The draws exist twice while they move from the host's buffer to JAX's.
     if (needed := itemsize * (2 * draws * width + working)) > available:
