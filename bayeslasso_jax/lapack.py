@@ -1,15 +1,16 @@
 """Keeps LAPACK's threads from hanging a CPU, or crowding it.
 
 jaxlib hands a large batch of matrices to XLA's threads, and waits for them. If every one of those
-threads does so at once, as happens with a device for each core, they all wait for ever. One
-matrix, or a batch that is little work, is done on the spot.
+threads does so at once, as happens with a device for each core or with several independent
+batches, they all wait for ever. One matrix, or a batch that is little work, is done on the spot.
 """
 
 import functools
 import math
-import re
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -27,8 +28,10 @@ _LITTLE_WORK = 20_000
 _MANY, _TINY = 8, 16
 """The least batch, and the most rows, for ``for_many_tiny``."""
 
+_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
 
-def _safe_batch(shapes: Sequence[Sequence[int]]) -> int:
+
+def safe_batch(shapes: Sequence[Sequence[int]]) -> int:
     """How many calls may go together, given the shapes of one's matrix and other arguments."""
     work = max(map(math.prod, shapes)) * min(shapes[0])
     return max(_LITTLE_WORK // max(work, 1), 1)
@@ -53,7 +56,7 @@ def in_small_batches(
         if for_many_tiny and math.prod(batch) >= _MANY and 0 < shapes[0][0] <= _TINY:
             out = jax.vmap(for_many_tiny)(*flat)
         else:
-            out = lax.map(lambda own: fn(*own), flat, batch_size=_safe_batch(shapes))
+            out = lax.map(lambda own: fn(*own), flat, batch_size=safe_batch(shapes))
         return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), out)
 
     @stacked.def_vmap
@@ -65,19 +68,38 @@ def in_small_batches(
     return functools.wraps(fn)(lambda *args: (fn if runs_in_lockstep() else stacked)(*args))
 
 
-def has_large_batch(program: jax.stages.Lowered) -> bool:
-    """Whether the program calls LAPACK on a batch that ``in_small_batches`` would have split."""
-    for operands in re.findall(r"custom_call @lapack_.* : \((.*)\) ->", program.as_text()):
-        sizes = [[*map(int, re.findall(r"(\d+)x", tensor))] for tensor in operands.split(",")]
-        batch = sizes[0][:-2]
-        if batch and math.prod(batch) > _safe_batch([size[len(batch) :] for size in sizes]):
-            return True
-    return False
+@contextmanager
+def blas_shared_by(workers: int) -> Iterator[None]:
+    """With several workers at once, threads of BLAS would compete with them for the cores.
+
+    The limit is the whole process's, so the first user sets it and the last one lifts it.
+    """
+    global _blas_users
+    if workers <= 1:
+        yield
+        return
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(_one_blas_thread())
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()
 
 
-def blas_shared_by(workers: int) -> AbstractContextManager:
-    """With several workers at once, threads of BLAS would compete with them for the cores."""
-    return _blas().limit(limits=1 if workers > 1 else None)
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """threadpoolctl 3.8 lets only the thread that set a limit lift it, so one thread does both."""
+    with ThreadPoolExecutor(1) as owner:
+        limit = owner.submit(_blas().limit, limits=1).result()
+        try:
+            yield
+        finally:
+            owner.submit(limit.restore_original_limits).result()
 
 
 @functools.cache

@@ -12,6 +12,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayeslasso_jax as bl
+from bayeslasso_jax.batch.arguments import Arguments
+from bayeslasso_jax.batch.primitives import not_known_safe
+from bayeslasso_jax.batch.program import Program, fit_program
 from tests.batch_worker import KEYS, member
 from tests.precision import tol
 from tests.problems import TALL, regression
@@ -50,9 +53,97 @@ def test_devices_and_hosts_give_the_results_of_vmap(expected, tmp_path, processe
         # The user's own factorisations get one device on each host, and ours get them all.
         assert_allclose(found["own"][0], 120)
         assert set(found["own"][1]) == set(range(processes))
+        assert_allclose(found["tridiagonal"][0], 1 / 6, rtol=1e-5)
+        assert set(found["tridiagonal"][1]) == set(range(processes))
     if processes == 1:
         assert_allclose(found["chains"][0], 1, atol=0.05)
         assert set(found["chains"][1]) == set(range(devices))
+        assert_allclose(found["in_a_mesh"], [np.arange(6) ** 2 + 15] * 2)
+
+
+def test_independent_factorisations_do_not_hang_one_device():
+    program = """
+import os
+if hasattr(os, "sched_setaffinity"):  # so that six batches are enough to occupy every thread
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+import jax.numpy as jnp, numpy as np, bayeslasso_jax as bl
+def roots(x, size):
+    return sum(jnp.linalg.cholesky(k * k * x * jnp.eye(60)).trace() for k in range(1, 7)) / size
+run, x = bl.batched(roots, (0, None)), np.arange(1.0, 601)
+for _ in range(5):
+    np.testing.assert_allclose(run(x, 60), 21 * np.sqrt(x), rtol=1e-5)
+"""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=120)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU can hang")
+def test_batches_within_a_member_are_split_and_give_what_numpy_does():
+    def solve(matrices, rhs):
+        solution = jax.lax.cond(
+            rhs[0] > 0, jnp.linalg.solve, lambda a, b: -jnp.linalg.solve(a, -b), matrices, rhs
+        )
+        slope = jax.grad(lambda a: jnp.linalg.slogdet(a)[1].sum())(matrices)
+        return solution, slope, jnp.linalg.svd(matrices, compute_uv=False)
+
+    rng = np.random.default_rng(0)
+    matrices, rhs = rng.normal(size=(3, 2, 5, 30, 30)) + 20 * np.eye(30), rng.normal(size=30)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("members",))
+    arguments = Arguments((matrices, rhs), (0, None))
+    program = fit_program(solve, arguments, mesh, 3, None)
+    assert not not_known_safe(program.traced.jaxpr)
+    inverses = np.linalg.inv(matrices)
+    expected = inverses @ rhs, inverses.mT, np.linalg.svd(matrices, compute_uv=False)
+    for found, value in zip(program.run(arguments, False), expected, strict=True):
+        assert_allclose(found, value, atol=tol(1e-12, 1e-4))
+
+
+SHORT = {"num_chains": 2, "num_warmup": 5, "num_samples": 5}
+OURS = {
+    "lasso": lambda key, X, y: jax.grad(lambda y: bl.lasso(X, y, 1.0).coef.sum())(y),
+    "path": lambda key, X, y: bl.lasso_path(X, y > 0, family="binomial").coef,
+    "folds": lambda key, X, y: bl.cross_validate(X, y, folds=np.arange(40) % 4).loss,
+    "sample": lambda key, X, y: bl.sample(key, X, y, **SHORT).coef,
+    "wide": lambda key, X, y: bl.sample(key, X[:8], y[:8] > 0, family="binomial", **SHORT).coef,
+    "exits": lambda key, X, y: bl.BrownianExit(-1.0, 1.0, y).sample(key),
+    "steps": lambda key, X, y: bl.simulate_exit(key, -1.0, 1.0, y, dt=0.1, horizon=1.0),
+    "random": lambda key, X, y: (
+        jax.random.permutation(key, y) + jax.random.gamma(key, y) + jax.random.poisson(key, y)
+    ),
+}
+
+
+def doubts(fn):
+    keys = jax.random.split(jax.random.key(0), 200)
+    arguments = Arguments((keys, np.ones((200, 40, 20)), np.ones((200, 40))), 0)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("members",))
+    return not_known_safe(Program(fn, arguments, mesh, 200, 200).traced.jaxpr)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU can hang")
+@pytest.mark.parametrize("name", OURS)
+def test_our_functions_may_use_every_cpu_device(name):
+    assert not doubts(OURS[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "fn"),
+    [
+        ("fft", lambda y: jnp.fft.fft(y).real),
+        ("lu", lambda y: jnp.linalg.solve(jnp.diag(y), y)),
+        (
+            "tridiagonal_solve",
+            lambda y: jax.lax.linalg.tridiagonal_solve(y, y, y, y[:, None])[:, 0],
+        ),
+        ("pure_callback", lambda y: jax.pure_callback(np.sin, y, y, vmap_method="expand_dims")),
+        ("ffi_call", lambda y: jax.ffi.ffi_call("unknown", y, vmap_method="expand_dims")(y)),
+    ],
+)
+def test_other_operations_are_found_inside_loops_and_branches(name, fn):
+    def nested(key, X, y):
+        return jax.lax.fori_loop(0, 2, lambda k, y: jax.lax.cond(k > 0, jax.jit(fn), abs, y), y)
+
+    assert name in doubts(nested)
 
 
 def test_a_failed_member_is_flagged_and_it_compiles_once(compilations):

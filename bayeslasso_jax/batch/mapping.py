@@ -53,13 +53,15 @@ def batched(
     def run(*args: Any) -> Any:
         if is_traced(args):
             raise ValueError("batched runs a loop on the host, so inside a trace use jax.vmap")
-        mesh = Mesh(np.array(jax.devices() if devices is None else devices), ("members",))
-        arguments = Arguments(args, in_axes)
-        share = math.ceil(arguments.size / mesh.size)
-        signature = (arguments.signature(), mesh, checks.float_dtype())
-        program = programs.get(signature)
-        if program is None or not (chunk_size or program.suits(share)):
-            program = programs[signature] = fit_program(fn, arguments, mesh, chunk_size, memory)
-        return program.run(arguments, progress)
+        # The program has a mesh of its own, which JAX would refuse beside the caller's.
+        with jax.set_mesh(None):
+            mesh = Mesh(np.array(jax.devices() if devices is None else devices), ("members",))
+            arguments = Arguments(args, in_axes)
+            share = math.ceil(arguments.size / mesh.size)
+            signature = (arguments.signature(), mesh, checks.float_dtype())
+            program = programs.get(signature)
+            if program is None or not (chunk_size or program.suits(share)):
+                program = programs[signature] = fit_program(fn, arguments, mesh, chunk_size, memory)
+            return program.run(arguments, progress)
 
     return run

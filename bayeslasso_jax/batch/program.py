@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bayeslasso_jax import lapack
 from bayeslasso_jax.batch.arguments import Arguments, unwrap_keys, wrap_keys
+from bayeslasso_jax.batch.primitives import CALLBACKS, not_known_safe
+from bayeslasso_jax.batch.splitting import one_matrix_at_a_time
+from bayeslasso_jax.memory import available_bytes
 from bayeslasso_jax.progress import progress_bar
 
 _SPLIT, _WHOLE = PartitionSpec("members"), PartitionSpec()
@@ -25,10 +27,16 @@ _WORKSPACE = 16
 
 
 class Program:
-    """``fn`` compiled for one chunk."""
+    """``fn`` compiled for one chunk, whose members run together or, with ``in_turn``, in a loop."""
 
     def __init__(
-        self, fn: Any, arguments: Arguments, mesh: Mesh, per_device: int, most: int
+        self,
+        fn: Any,
+        arguments: Arguments,
+        mesh: Mesh,
+        per_device: int,
+        most: int,
+        in_turn: bool = False,
     ) -> None:
         self.mesh, self.per_device, self.most = mesh, per_device, most
         self.chunk = per_device * mesh.size
@@ -41,7 +49,15 @@ class Program:
             out, self.kinds = unwrap_keys([jnp.asarray(x) for x in out])
             return out
 
-        many = jax.vmap(member, [0 if mapped else None for mapped in arguments.mapped])
+        def loop(*leaves: Any) -> list[Any]:
+            mapped = {k: x for k, x in enumerate(leaves) if arguments.mapped[k]}
+            one = one_matrix_at_a_time(member)
+            return jax.lax.map(
+                lambda own: one(*(own.get(k, x) for k, x in enumerate(leaves))), mapped
+            )
+
+        axes = [0 if mapped else None for mapped in arguments.mapped]
+        many: Any = loop if in_turn else jax.vmap(member, axes)
         # The members never interact, so there is nothing for shard_map's variance check to protect.
         spread = jax.shard_map(
             many, mesh=mesh, in_specs=tuple(specs), out_specs=_SPLIT, check_vma=False
@@ -58,11 +74,11 @@ class Program:
                 arguments.leaves, arguments.mapped, self.shardings, strict=True
             )
         ]
-        self.lowered = jax.jit(spread, out_shardings=gathered).lower(*shapes)
+        self.traced = jax.jit(spread, out_shardings=gathered).trace(*shapes)
 
     @functools.cached_property
     def compiled(self) -> Any:
-        return self.lowered.compile()
+        return self.traced.lower().compile()
 
     def suits(self, share: int) -> bool:
         return self.per_device / 2 <= min(share, self.most) <= 2 * self.per_device
@@ -75,7 +91,7 @@ class Program:
     def run(self, arguments: Arguments, progress: bool | None) -> Any:
         size, shapes = arguments.size, self.compiled.out_info
         needed = size * sum(math.prod(s.shape[1:]) * s.dtype.itemsize for s in shapes)
-        if needed > (available := psutil.virtual_memory().available):
+        if needed > (available := available_bytes()):
             raise ValueError(
                 f"The results need {needed / 1e9:.3g} GB of memory and {available / 1e9:.3g} GB is "
                 "available. Have fn return only what is needed, such as means instead of draws."
@@ -116,13 +132,19 @@ def _place(values: np.ndarray, sharding: NamedSharding) -> jax.Array:
 
 
 def _safe_program(fn: Any, arguments: Arguments, mesh: Mesh, per_device: int, most: int) -> Program:
-    """Use one CPU device on each host if ``fn`` has factorisations that would hang several."""
+    """On CPUs, give an ``fn`` that might hang one device on each host, and its members in turn.
+
+    One device is not enough, since it runs independent operations at once. Callbacks do not wait
+    for XLA's threads, so they keep their batch.
+    """
     program = Program(fn, arguments, mesh, per_device, most)
-    one_each = {device.process_index: device for device in mesh.devices.flat}
-    if len(one_each) == mesh.size or not lapack.has_large_batch(program.lowered):
+    if mesh.local_devices[0].platform != "cpu":
         return program
+    if not (doubtful := not_known_safe(program.traced.jaxpr)):
+        return program
+    one_each = {device.process_index: device for device in mesh.devices.flat}
     mesh = Mesh(np.array(list(one_each.values())), mesh.axis_names)
-    return Program(fn, arguments, mesh, per_device, most)
+    return Program(fn, arguments, mesh, per_device, most, in_turn=not doubtful <= CALLBACKS)
 
 
 def fit_program(
@@ -133,7 +155,7 @@ def fit_program(
         return _safe_program(fn, arguments, mesh, chunk_size, chunk_size)
     device = mesh.local_devices[0]
     if memory is None:
-        host_share = psutil.virtual_memory().available / len(mesh.local_devices)
+        host_share = available_bytes() / len(mesh.local_devices)
         memory = 0.5 * (device.memory_stats() or {}).get("bytes_limit", host_share)
     if mesh.is_multi_process:
         memory = float(np.min(multihost_utils.process_allgather(np.float32(memory))))
