@@ -68,9 +68,9 @@ if hasattr(os, "sched_setaffinity"):  # so that six batches are enough to occupy
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 import jax.numpy as jnp, numpy as np, bayeslasso_jax as bl
 def roots(x, size):
-    return sum(jnp.linalg.cholesky(k * k * x * jnp.eye(60)).trace() for k in range(1, 7)) / size
+    return sum(jnp.linalg.cholesky(k * k * x * jnp.eye(60)).sum() for k in range(1, 7)) / size
 run, x = bl.batched(roots, (0, None)), np.arange(1.0, 601)
-for _ in range(5):
+for _ in range(20):
     np.testing.assert_allclose(run(x, 60), 21 * np.sqrt(x), rtol=1e-5)
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"}

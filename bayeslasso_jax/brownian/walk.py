@@ -130,19 +130,20 @@ def bridged_step(key: Array, process: Parameters, walk: Walk, began: Array, leng
     """Cover ``length`` in sub-steps that all paths share. A path that needs too many fails."""
 
     def unfinished(state: tuple) -> Array:
-        _, walk, left, count = state
-        return (left > 0) & (count < MAX_SUB_STEPS) & jnp.any(walk.inside)
+        _, walk, done, count = state
+        return (done < length) & (count < MAX_SUB_STEPS) & jnp.any(walk.inside)
 
     def sub_step(state: tuple) -> tuple:
-        key, walk, left, count = state
-        time = began + (length - left)
+        key, walk, done, count = state
+        time, left = began + done, length - done
         part = _sub_step_length(process, walk, time, left, length)
         walk = euler_step(key, process, walk, time, part, bridge=True)
+        done = jnp.where(part < left, done + part, length)
         # Folding in 0 or 1 would repeat a key that the step split off.
-        return jax.random.fold_in(key, 2), walk, left - part, count + 1
+        return jax.random.fold_in(key, 2), walk, done, count + 1
 
-    _, walk, left, _ = lax.while_loop(unfinished, sub_step, (key, walk, length, 0))
-    return walk.failing(walk.inside & (left > 0))
+    _, walk, done, _ = lax.while_loop(unfinished, sub_step, (key, walk, jnp.zeros_like(length), 0))
+    return walk.failing(walk.inside & (done < length))
 
 
 def exit_time(key: Array, walk: Walk, bridge: bool) -> Array:

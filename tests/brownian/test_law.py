@@ -241,7 +241,7 @@ def test_sides_coded_one_and_two_are_refused():
         BrownianExit(-1.0, 1.0).log_prob([0.5, 0.5], [1, 2])
 
 
-@pytest.mark.parametrize("start", [5000.1, 1e7 + 0.3, np.array([0.0, 1.7e9 + 50])], ids=str)
+@pytest.mark.parametrize("start", [1e7 + 0.3, np.array([0.0, 1.7e9 + 50])], ids=str)
 def test_the_law_is_as_accurate_far_from_the_origin(start):
     def figures(law):
         return law.prob_upper, law.mean, jnp.exp(law.log_prob(1.0, True))

@@ -136,7 +136,7 @@ def test_the_same_paths_are_drawn_at_any_distance_from_the_origin(start, wrap):
 
 def test_small_moves_are_not_rounded_away():
     with jax.enable_x64(False):
-        result = simulate_exit(KEY, -1, 3, 1, 1e-9, dt=1e-4, horizon=5)
+        result = simulate_exit(KEY, -1, 2.1, 0.7, 1e-9, dt=1e-5, horizon=5)
     assert float(result.time) == pytest.approx(3, abs=2e-6)
 
 
@@ -210,4 +210,4 @@ def test_barriers_that_cross_within_a_step():
 
 def test_too_many_sub_steps_are_refused():
     with pytest.raises(ValueError, match="smaller dt"):
-        simulate_exit(KEY, -1, 1, lambda x, t: -1e4 * jnp.sign(x), dt=1.0, horizon=1.0)
+        simulate_exit(KEY, -1, 1, lambda x, t: -1e6 * jnp.sign(x), start=0.25, dt=1.0, horizon=1.0)
