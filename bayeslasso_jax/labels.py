@@ -70,13 +70,21 @@ def match_entries(name: str, values: Any, names: Names | None, own: Names | None
     return bare[np.array(_order(f"The labels of {name}", own, names))]
 
 
+def read_names(name: str, given: Any, own: Names | None) -> Names | None:
+    """New names for columns that may have their ``own``. Those in another order are a mistake."""
+    names = own if given is None else tuple(map(str, given))
+    if own and names and _is_reordering(own, names):
+        raise ValueError(f"{name} has the columns' own names, {_listed(own)}, in another order")
+    return names
+
+
 def require_same_order(inputs: Iterable[Any]) -> None:
     """For inputs whose roles are unknown: no two may have the same labels in different orders."""
     axes = []
     for x in inputs:
         axes += [labels for labels in (entry_names(x), column_names(x)) if labels]
     for first, second in itertools.combinations(axes, 2):
-        if first != second and sorted(first) == sorted(second):
+        if _is_reordering(first, second):
             raise ValueError(
                 f"Two arguments have the same labels in different orders, {_listed(first)} and "
                 f"{_listed(second)}. Put them in one order. {_BY_POSITION}"
@@ -97,6 +105,10 @@ def _order(subject: str, own: Sequence[Any], wanted: Sequence[Any]) -> list[int]
     if faults:
         raise ValueError(f"{subject} do not match the data's: {'; '.join(faults)}. {_BY_POSITION}")
     return [place[label] for label in wanted]
+
+
+def _is_reordering(first: Names, second: Names) -> bool:
+    return first != second and sorted(first) == sorted(second)
 
 
 def _counts_rows(index: Any) -> bool:

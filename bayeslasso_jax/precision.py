@@ -69,9 +69,14 @@ def _to_float32(array: np.ndarray) -> Any:
     return jax.device_put(array)
 
 
+def will_round() -> bool:
+    """Whether the result of the direct call in progress is going to be rounded to float32."""
+    return _will_round.get()
+
+
 def round_up(value: Any) -> Any:
     """For a bound that must still hold after the direct call in progress has been rounded."""
-    if not _will_round.get() or not _FLOAT32.tiny < float(value) < _FLOAT32.max:
+    if not will_round() or not _FLOAT32.tiny < float(value) < _FLOAT32.max:
         return value
     nearest = np.float32(value)
     return float(nearest if float(nearest) >= float(value) else np.nextafter(nearest, np.inf))

@@ -13,6 +13,7 @@ from numpyro.infer.util import log_density
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
+from bayeslasso_jax.estimators import Lasso
 from tests.problems import TALL, WIDE, regression
 
 KEY = jax.random.key(0)
@@ -144,6 +145,7 @@ def test_a_column_that_float32_blurs_is_refused_or_flagged():
     assert jax.jit(bl.sample)(KEY, rows, Y).status == bl.Status.PRECISION_LOST
     for call in (
         lambda: bl.lasso(jnp.asarray(rows), Y, 3.0),
+        lambda: Lasso().fit(np.float32(rows), Y),
         lambda: bl.batched(bl.lasso, (None, None, 0))(far(10)[0], Y, np.ones(2)),
         lambda: bl.batched(bl.lasso, (0, None, None))(np.array([X, far(10)[0]]), Y, 1.0),
         lambda: log_density(bl.model, (far(10)[0], Y), {}, {}),

@@ -119,3 +119,10 @@ def test_batched_refuses_labels_that_it_would_lose():
 def test_a_path_is_plotted_with_its_names():
     legend = plots.coefficient_path(bl.lasso_path(X, Y), top=12).get_legend()
     assert sorted(text.get_text() for text in legend.get_texts()) == NAMES
+
+
+def test_new_names_may_not_be_the_old_ones_in_another_order():
+    with pytest.raises(ValueError, match="own names"):
+        bl.sample(KEY, X, Y, feature_names=NAMES[::-1])
+    with pytest.raises(ValueError, match="own names"):
+        plots.coefficient_path(bl.lasso_path(X, Y), NAMES[::-1])

@@ -11,6 +11,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayeslasso_jax import labels
 
+_FLOATS = [np.float64, np.float32]
+"""Data in float32 are left so, for the fit to see whether that has blurred a column."""
+
 
 class LinearModel(BaseEstimator):
     _family: ClassVar[str]
@@ -47,7 +50,7 @@ class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
     _family = "gaussian"
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
         return X, y.astype(np.float64)
 
     def _store(self, coef: Any, intercept: Any) -> None:
@@ -69,7 +72,7 @@ class Classifier(_ScoresByLabel, ClassifierMixin, LinearModel):
         return tags
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        X, y = validate_data(self, X, y, dtype=np.float64)
+        X, y = validate_data(self, X, y, dtype=_FLOATS)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) != 2:

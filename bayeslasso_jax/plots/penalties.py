@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from bayeslasso_jax import checks
+from bayeslasso_jax.labels import read_names
 from bayeslasso_jax.mode.cross_validation import CrossValidation
 from bayeslasso_jax.mode.results import Path
 from bayeslasso_jax.normal_means import LaplacePosterior, ridge_shrink
@@ -34,8 +35,8 @@ def coefficient_path(
     fits = path.path if isinstance(path, CrossValidation) else path
     shown = _positive_descending(fits.lams)
     lams, coef = np.asarray(fits.lams)[shown], np.asarray(fits.coef)[shown].T
-    names = fits.names if names is None else names
-    labels = [f"x{j}" for j in range(len(coef))] if names is None else list(map(str, names))
+    names = read_names("names", names, fits.names)
+    labels = [f"x{j}" for j in range(len(coef))] if names is None else names
     if len(labels) != len(coef):
         raise ValueError(f"names has {len(labels)} names, but there are {len(coef)} coefficients")
     size = np.abs(coef).max(1)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayeslasso_jax import checks, lapack, memory
+from bayeslasso_jax import checks, lapack, memory, precision
 from bayeslasso_jax.posterior.chain import Sampler
 from bayeslasso_jax.posterior.starts import Survey
 from bayeslasso_jax.posterior.target import Frame
@@ -59,8 +59,8 @@ def require_room(draws: int, width: int, working: int) -> None:
     stats = jax.local_devices()[0].memory_stats() if runs_in_lockstep() else None
     available = min(memory.available_bytes(), (stats or {}).get("bytes_limit", np.inf))
     itemsize = checks.float_dtype().itemsize
-    # The draws exist twice while they move from the host's buffer to JAX's.
-    if (needed := itemsize * (2 * draws * width + working)) > available:
+    # The draws exist twice while they move from the host's buffer to JAX's; rounding adds a copy.
+    if (needed := itemsize * ((2 + precision.will_round()) * draws * width + working)) > available:
         remedy = (
             "Keep fewer draws or run fewer chains; in Python, raise thin to run as many sweeps"
             if 2 * draws * width > working

@@ -121,7 +121,7 @@ def _start(key: Array, request: Request, num_warmup: Array, strategy: str) -> Ke
     # NumPyro does not say which chain this is, so each takes one of the starts at random.
     rank = jax.random.randint(rank_key, (1,), 0, 4)
     start = jax.tree.map(
-        lambda x: x[0], choose_starts(request, target, strategy, start_key, rank)[0]
+        lambda x: x[0], choose_starts(request, target, strategy, start_key[None], rank)[0]
     )
     sampler = GibbsSampler.build(target, strategy, num_warmup)
     return _publish(jnp.int32(0), key, sampler.start(start_key, start), sampler, frame)

@@ -62,7 +62,7 @@ class NutsSampler:
 
     def start(self, key: Array, start: Start) -> Any:
         target, prior, q = self.target, self.target.prior, self.target.basis.shape[1]
-        coef_key, chain_key = jax.random.split(key)
+        _, coef_key, chain_key = jax.random.split(key, 3)
         position = {"coef": jax.random.normal(coef_key, (len(start.variances) + q,))}
         if prior.learns_scale:
             position["scale"] = biject_to(prior.scale.support).inv(jnp.exp(start.log_scale))

@@ -145,7 +145,7 @@ class Posterior:
             old = driver.Record(*(whole.get(name, getattr(self, name)) for name in new._fields))
             record = jax.tree.map(lambda a, b: jnp.concatenate([a, b], 1), old, new)
             longer = collect(self.data, chains, record, self.names, self.thin)
-        return longer.rounded() if float64 and checks.float_dtype() == np.float32 else longer
+        return longer.rounded() if self.remainders else longer
 
     def warn_unless_mixed(self) -> None:
         """Warn the caller of a public function, if ``summary`` would say "not mixed"."""

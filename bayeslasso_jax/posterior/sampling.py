@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayeslasso_jax import checks
-from bayeslasso_jax.labels import column_names
+from bayeslasso_jax import checks, labels
 from bayeslasso_jax.posterior import driver, systems
 from bayeslasso_jax.posterior.chain import Sampler
 from bayeslasso_jax.posterior.gibbs import GibbsSampler
@@ -78,7 +77,7 @@ def sample(
     ):
         checks.require_count(name, value, least)
     key = checks.as_key(key)
-    names = column_names(X) if feature_names is None else tuple(map(str, feature_names))
+    names = labels.read_names("feature_names", feature_names, labels.column_names(X))
     request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept, names))
     n, p = request.data.X.shape
 
@@ -152,9 +151,8 @@ def _start(
         assert nuts_warmup is not None
         sampler = NutsSampler.build(target, jnp.asarray(target_accept), nuts_warmup)
     pilot = read_strategy(strategy, *target.Z.shape)
-    start_key, key = jax.random.split(key)
-    starts, survey = choose_starts(request, target, pilot, start_key, jnp.arange(num_chains))
     keys = jax.random.split(key, (2, num_chains))
+    starts, survey = choose_starts(request, target, pilot, keys[1], jnp.arange(num_chains))
     states = jax.vmap(sampler.start)(keys[1], starts)
     return driver.Chains(sampler, frame, plan, keys[0], states, jnp.int32(0), survey)
 

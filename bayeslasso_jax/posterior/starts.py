@@ -55,13 +55,13 @@ class Survey(NamedTuple):
 
 
 def choose_starts(
-    request: Request, target: Target, strategy: str, key: Array, ranks: Array
+    request: Request, target: Target, strategy: str, keys: Array, ranks: Array
 ) -> tuple[Start, Survey | None]:
-    """A start for each of ``ranks``. Rank 0 is the likeliest to be in the main mode."""
-    prior, keys = target.prior, jax.random.split(key, len(ranks) + 1)
+    """A start for each key and rank. Rank 0 is the likeliest to be in the main mode."""
+    prior = target.prior
     if target.noise.known is None and not prior.noise_scaled:
-        return _survey(target, strategy, keys[-1], ranks)
-    starts = jax.vmap(neutral_start, (None, 0))(target, keys[:-1])
+        return _survey(target, strategy, jax.random.fold_in(keys[0], 3), ranks)
+    starts = jax.vmap(neutral_start, (None, 0))(target, keys)
     # A default scale follows the data. A heavy tail or a hyperprior of the user's may not.
     if request.prior.scale is not None and (prior.learns_scale or prior.local_scale() is not None):
 

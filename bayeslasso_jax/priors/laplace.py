@@ -36,9 +36,8 @@ def park_casella(shape: Any, rate: Any) -> Laplace:
 
     Their λ is 1/scale.
     """
-    checks.require_positive("shape", checks.as_float("shape", shape, ()))
-    checks.require_positive("rate", checks.as_float("rate", rate, ()))
+    shape, rate = checks.as_float("shape", shape, ()), checks.as_float("rate", rate, ())
+    checks.require_positive("shape", shape)
+    checks.require_positive("rate", rate)
     to_scale = dist.transforms.PowerTransform(-0.5)
-    return Laplace(
-        dist.TransformedDistribution(dist.Gamma(1.0 * shape, 1.0 * rate), to_scale), True
-    )
+    return Laplace(dist.TransformedDistribution(dist.Gamma(shape, rate), to_scale), True)
