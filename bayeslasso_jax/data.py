@@ -108,10 +108,10 @@ def centre(values: Array, weights: Array, enabled: Any) -> tuple[Array, Array]:
 
 def column_norms(centred: Array, mean: Array, weights: Array) -> tuple[Array, Array]:
     """Weighted column norms (1 for a constant column), and which columns vary at all."""
-    # Measured in units of the largest entry, so that no square underflows or overflows.
-    largest = jnp.max(jnp.where(weights[:, None] > 0, jnp.abs(centred), 0), 0)
-    unit = lax.stop_gradient(jnp.where(largest == 0, 1, largest))
-    squares = weights @ jnp.where(weights[:, None] > 0, centred / unit, 0) ** 2
+    # In units of the mean size of an entry, so that no square underflows or overflows.
+    size = weights @ jnp.abs(lax.stop_gradient(centred)) / jnp.sum(weights)
+    unit = lax.stop_gradient(jnp.where(size == 0, 1, size))
+    squares = weights @ jnp.where(weights[:, None] > 0, centred * (1 / unit), 0) ** 2
     # A spread within float64 rounding of the mean, as between 0.3 and 0.1 + 0.2, is no spread.
     constant = squares <= jnp.sum(weights) * (np.finfo(np.float64).eps * mean / unit) ** 2
     return jnp.where(constant, 1, unit * jnp.sqrt(jnp.where(constant, 1, squares))), ~constant

@@ -72,9 +72,8 @@ def cross_validate(
     held_out = fold_masks(inputs, match_folds(folds, X, y), seed)
     if len(held_out) < 2:
         raise ValueError("folds must mark at least two folds, to give a standard error")
-    lams = path.default_lams(inputs, num_lams, min_ratio) if lams is None else path.read_lams(lams)
-    whole = path.publish(path.fit_path(inputs, lams), inputs, X)
-    result = _choose(whole.lams, whole.status, fold_losses(inputs, lams, held_out))
+    whole = path.publish(path.fit_on_grid(inputs, lams, num_lams, min_ratio), inputs, X)
+    result = _choose(whole.lams, whole.status, fold_losses(inputs, whole.lams, held_out))
     path.raise_for(result.status, X)
     return result._replace(path=whole)
 

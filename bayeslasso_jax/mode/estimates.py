@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from bayeslasso_jax import checks, precision
 from bayeslasso_jax.mode import path
-from bayeslasso_jax.mode.problem import read_inputs, takes_options
+from bayeslasso_jax.mode.problem import prepare, read_inputs, takes_options
 from bayeslasso_jax.mode.results import Path, Solution
 from bayeslasso_jax.precision import direct_in_float64
 
@@ -63,7 +63,8 @@ def lam_max(X: Any, y: Any, **options: Any) -> Array:
         >>> round(float(lam_max([[1.0], [-1.0]], [3.0, -3.0])), 4)
         6.0
     """
-    top, status = path.lam_max(read_inputs(X, y, **options))
+    inputs = read_inputs(X, y, **options)
+    top, status = path.lam_max(inputs, prepare(inputs)[0])
     path.raise_for(status, X)
     return precision.round_up(top) * jnp.where(status == 0, 1, jnp.nan)
 
@@ -87,8 +88,8 @@ def lasso_path(
     The options are those of ``lasso``, and ``l2`` may also have one value per λ.
     """
     inputs = read_inputs(X, y, **options)
-    lams = path.default_lams(inputs, num_lams, min_ratio) if lams is None else path.read_lams(lams)
-    return path.publish(path.fit_path(inputs, lams, path.read_init(init, X)), inputs, X)
+    fit = path.fit_on_grid(inputs, lams, num_lams, min_ratio, path.read_init(init, X))
+    return path.publish(fit, inputs, X)
 
 
 @takes_options

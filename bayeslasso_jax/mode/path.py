@@ -65,26 +65,45 @@ def read_init(init: Any, X: Any) -> Any:
 
 
 def fit_path(inputs: Inputs, lams: Array, init: Any = None) -> Path:
-    return Path(lams, *_fit(inputs, lams, init, single=False))
+    return Path(lams, *_fit(_prepare(inputs), lams, inputs.l2, init, single=False))
+
+
+def fit_on_grid(inputs: Inputs, lams: Any, num_lams: int, min_ratio: Any, init: Any = None) -> Path:
+    """The path along the caller's ``lams``, or along the default grid if they are None."""
+    if lams is not None:
+        return fit_path(inputs, read_lams(lams), init)
+    prepared = _prepare(inputs)
+    lams = _default_lams(inputs, prepared[0], num_lams, min_ratio)
+    return Path(lams, *_fit(prepared, lams, inputs.l2, init, single=False))
 
 
 def fit_one(inputs: Inputs, lams: Array, init: Any = None, dense: bool = False) -> Solution:
-    return _fit(inputs, lams, init, single=True, dense=dense)
+    return _fit(_prepare(inputs), lams, inputs.l2, init, single=True, dense=dense)
 
 
-def _fit(inputs: Inputs, lams: Array, init: Any, single: bool, dense: bool = False) -> Solution:
-    if inputs.l2.shape not in ((), () if single else lams.shape):
-        wanted = "a single number" + ("" if single else ", or one per value of lam")
-        raise ValueError(f"l2 must be {wanted}, but has shape {inputs.l2.shape}")
+def _prepare(inputs: Inputs) -> tuple[Problem, Units]:
     n, p = inputs.data.X.shape
-    keep_gram = working_set.needs_one_gram(n, p, inputs.family.quadratic)
-    problem, units = prepare(inputs, keep_gram=keep_gram)
+    return prepare(inputs, keep_gram=working_set.needs_one_gram(n, p, inputs.family.quadratic))
+
+
+def _fit(
+    prepared: tuple[Problem, Units],
+    lams: Array,
+    l2: Array,
+    init: Any,
+    single: bool,
+    dense: bool = False,
+) -> Solution:
+    if l2.shape not in ((), () if single else lams.shape):
+        wanted = "a single number" + ("" if single else ", or one per value of lam")
+        raise ValueError(f"l2 must be {wanted}, but has shape {l2.shape}")
+    problem, units = prepared
     if init is None:
         init = np.zeros(units.x_norm.shape, lams.dtype)
     else:
         init = checks.as_float("init", init, units.x_norm.shape) * units.x_norm
-    rows = working_set.solve(problem, lams, inputs.l2, init, dense)
-    return _restore(problem, units, lams, inputs.l2, rows, single=single)
+    rows = working_set.solve(problem, lams, l2, init, dense)
+    return _restore(problem, units, lams, l2, rows, single=single)
 
 
 @compiled("single")
@@ -111,13 +130,19 @@ def _restore(
 
 def default_lams(inputs: Inputs, num_lams: int = 100, min_ratio: Any = None) -> Any:
     """glmnet's grid: geometric, from λ_max down to 1e-4 of it, or 1e-2 if n < p."""
+    return _default_lams(inputs, _prepare(inputs)[0], num_lams, min_ratio)
+
+
+def _default_lams(inputs: Inputs, problem: Problem, num_lams: int, min_ratio: Any) -> Any:
     checks.require_count("num_lams", num_lams, 1)
     if min_ratio is not None:
         min_ratio = checks.as_float("min_ratio", min_ratio, ())
         checks.require("min_ratio", min_ratio, lambda r: (r > 0) & (r <= 1), "in (0, 1]")
-    top, _ = lam_max(inputs)
+    top, _ = lam_max(inputs, problem)
     lams = _grid(top, inputs.sample_weight, min_ratio, p=inputs.data.X.shape[1], num_lams=num_lams)
-    return lams if is_traced(lams) else np.append(precision.round_up(lams[0]), np.asarray(lams)[1:])
+    if not precision.will_round():
+        return lams
+    return np.append(precision.round_up(top), np.asarray(lams)[1:])
 
 
 @compiled("p", "num_lams")
@@ -128,9 +153,8 @@ def _grid(top: Array, weights: Array, min_ratio: Array | None, p: int, num_lams:
     return top * min_ratio ** jnp.linspace(0, 1, num_lams)
 
 
-def lam_max(inputs: Inputs) -> tuple[Array, Array]:
+def lam_max(inputs: Inputs, problem: Problem) -> tuple[Array, Array]:
     """The least λ that zeroes every penalised coefficient, and the status of finding it."""
-    problem, _ = prepare(inputs)
     unpenalised = None
     if is_traced(inputs.penalty_weights) or not np.asarray(inputs.penalty_weights).all():
         lams, l2 = read_lam(np.inf), inputs.l2.ravel()[0]
