@@ -52,7 +52,14 @@ def test_importing_loads_no_host_library_and_changes_no_setting():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize("name", ["normal_means", "mode.estimates", "batch.mapping"])
+WITH_EXAMPLES = sorted(
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+    for path in ROOT.rglob("*.py")
+    if ">>> " in path.read_text(encoding="utf-8")
+)
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_docstring_examples(name):
-    results = doctest.testmod(importlib.import_module(f"bayeslasso_jax.{name}"))
+    results = doctest.testmod(importlib.import_module(name))
     assert results.attempted and not results.failed

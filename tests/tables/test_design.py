@@ -1,5 +1,3 @@
-from contextlib import suppress
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,17 +169,23 @@ def test_a_messy_export_needs_no_options(read):
 CELLS = ["1", "2.5", "3,5", "1.234", "a", "B", "yes", "no", "", "NA", "5%", "2024-01-02", '"', "."]
 
 
-@settings(max_examples=150)
-@given(st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), max_size=6))
-def test_any_table_is_refused_or_encodes_itself_again(tmp_path_factory, rows):
-    path = tmp_path_factory.getbasetemp() / "any.csv"
-    path.write_text("a;b;y\n" + "".join(f"{a};{b};{i * i}\n" for i, (a, b) in enumerate(rows)))
-    fit = None
-    with suppress(ValueError):
-        fit = build_design(table := read_table(path), "y", drop_missing=True)
-    if fit:
+def test_any_table_is_refused_or_encodes_itself_again(tmp_path):
+    path, accepted = tmp_path / "any.csv", []
+
+    @settings(max_examples=150)
+    @given(st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), max_size=6))
+    def holds(rows):
+        path.write_text("a;b;y\n" + "".join(f"{a};{b};{i * i}\n" for i, (a, b) in enumerate(rows)))
+        try:
+            fit = build_design(table := read_table(path), "y", drop_missing=True)
+        except ValueError:
+            return
+        accepted.append(rows)
         again = apply_encoding(fit.encoding, table, drop_missing=True)
         assert np.isfinite(fit.X).all()
         assert fit.X.shape == (len(fit.y), len(fit.encoding.names))
         assert_array_equal(again.X, fit.X)
         assert_array_equal(again.y, fit.y)
+
+    holds()
+    assert len(accepted) >= 10

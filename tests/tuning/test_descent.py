@@ -17,6 +17,10 @@ def test_tuning_from_above_lam_max_is_no_worse_than_the_grid(shape, family, opti
     options = {"family": family, "folds": 7}
     tuned = bl.tune(X, y, lam=10 * lam_max(X, y), optimizer=optimizer, num_steps=15, **options)
     assert tuned.loss <= bl.cross_validate(X, y, **options).loss.min() * (1 + tol(1e-12, 1e-5))
+    # A descent that moves finds a lower point between two of the grid's. On the wide data the null
+    # model is best, and the loss is flat there.
+    on_the_grid = np.nanmin(np.asarray(tuned.history.loss)[~np.asarray(tuned.history.is_step)])
+    assert tuned.loss < on_the_grid * (1 - 1e-6) if shape == TALL else not tuned.solution.coef.any()
     assert_allclose(tuned.loss, np.nanmin(tuned.history.loss), tol(1e-12, 1e-5))
     assert_allclose(tuned.loss, bl.cv_loss(X, y, tuned.lam, **options), tol(1e-10, 1e-4))
     assert_allclose(tuned.solution.coef, bl.lasso(X, y, tuned.lam, family=family).coef)
@@ -28,6 +32,8 @@ def test_two_penalties_match_a_grid_of_900_in_90_fits():
     lams = lam_max(X, y) * np.geomspace(1, 1e-3, 30)
     grid = [bl.cross_validate(X, y, lams, 7, l2=l2).loss for l2 in np.geomspace(1e-2, 1e3, 30)]
     assert len(tuned.history.loss) <= 90 and tuned.loss <= np.min(grid) * 1.0005
+    coarse = np.asarray(tuned.history.loss)[~np.asarray(tuned.history.is_step)]
+    assert coarse.min() > np.min(grid) * 1.0005
 
 
 def grouped(seed, signal):
