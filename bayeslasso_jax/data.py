@@ -10,6 +10,9 @@ from bayeslasso_jax import checks, labels, precision
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.tracing import compiled, is_traced
 
+FEWEST_ROWS = 10
+"""Fewer rows than this may be close together by chance, so they are not called blurred."""
+
 
 class Data(NamedTuple):
     """X and y in the working precision; the caller's values are these plus the shifts.
@@ -44,33 +47,50 @@ def as_outcome(y: Any, n: int, family: Family, name: str = "y") -> Any:
     return y
 
 
-def as_data(X: Any, y: Any, family: Family, fit_intercept: Any) -> Data:
-    """Match the rows, check the shapes and y, and convert both to the working precision."""
+def as_data(X: Any, y: Any, family: Family, fit_intercept: Any, weights: Any = None) -> Data:
+    """Match the rows, check the shapes and y, and convert both to the working precision.
+
+    ``weights`` are the columns' own, infinite for one that is left out.
+    """
     names, y = labels.column_names(X), labels.match_rows("y", y, labels.row_index(X))
     X = as_matrix(X)
     y = as_outcome(y, X.shape[0], family)
     may_shift = not is_traced(fit_intercept) and bool(fit_intercept)
-    blurred = _is_blurred("X", X, fit_intercept, names) | _is_blurred("y", y, fit_intercept)
-    X, x_shift = _narrow("X", X, may_shift)
-    y, y_shift = _narrow("y", y, may_shift and family.quadratic)
+    # Beside an intercept only the variation of a column counts.
+    centred = fit_intercept != 0
+    used = np.shape(weights) != X.shape[1:] or weights < np.inf
+    blurred = _is_blurred("X", X, centred & used, names) | _is_blurred("y", y, centred)
+    X, x_shift = narrow("X", X, may_shift)
+    y, y_shift = narrow("y", y, may_shift and family.quadratic)
+    if is_traced(fit_intercept):
+        # No offset could be taken out, so it is this rounding that may have blurred a column.
+        blurred = _is_blurred("X", X, centred & used) | _is_blurred("y", y, centred)
     return Data(X, y, x_shift, y_shift, blurred)
 
 
-def _is_blurred(name: str, values: Any, fit_intercept: Any, names: Any = None) -> Any:
-    """Beside an intercept only the variation of a column counts. Outside a trace, this raises."""
-    if is_traced((values, fit_intercept)):
-        narrow = checks.float_dtype() == np.float32 or values.dtype == np.float32
-        return _any_coarse(values, fit_intercept) if narrow else np.False_
-    if values.dtype == np.float32 and fit_intercept:
-        remedy = "Pass the data as float64, in NumPy or a frame, or subtract the mean first."
-        refuse_coarse(name, values, remedy, names)
+def new_rows_blurred(name: str, values: Any, used: Any = True, names: Any = None) -> Any:
+    """Whether float32 has blurred a ``used`` column of rows to predict. Outside a trace, raises."""
+    return _is_blurred(name, values, used, names) if len(values) >= FEWEST_ROWS else np.False_
+
+
+def _is_blurred(name: str, values: Any, used: Any, names: Any = None) -> Any:
+    if values.dtype != np.float32 and not (
+        is_traced(values) and checks.float_dtype() == np.float32
+    ):
+        return np.False_
+    if is_traced((values, used)):
+        return _any_coarse(values, used)
+    remedy = "Pass the data as float64, in NumPy or a frame, or subtract the mean first."
+    refuse_coarse(name, values, remedy, names, used)
     return np.False_
 
 
-def refuse_coarse(name: str, values: Any, remedy: str, names: Any = None) -> None:
+def refuse_coarse(name: str, values: Any, remedy: str, names: Any = None, used: Any = True) -> None:
     """Raise, naming the column, if float32 is too coarse for the variation in one."""
     with np.errstate(invalid="ignore", over="ignore"):
-        coarse = np.argwhere(np.atleast_1d(precision.is_coarse(np.asarray(values))))
+        coarse = np.argwhere(
+            np.atleast_1d(precision.is_coarse(np.asarray(values)) & np.asarray(used))
+        )
     if coarse.size:
         label = repr(names[coarse[0, -1]]) if names else coarse[0, -1]
         subject = f"Column {label} of {name}" if values.ndim > 1 else name
@@ -78,11 +98,11 @@ def refuse_coarse(name: str, values: Any, remedy: str, names: Any = None) -> Non
 
 
 @compiled()
-def _any_coarse(values: Array, fit_intercept: Array) -> Array:
-    return jnp.any(precision.is_coarse(values.astype(float))) & (fit_intercept != 0)
+def _any_coarse(values: Array, used: Array) -> Array:
+    return jnp.any(precision.is_coarse(values.astype(float)) & used)
 
 
-def _narrow(name: str, values: Any, may_shift: bool) -> tuple[Array, Any]:
+def narrow(name: str, values: Any, may_shift: bool) -> tuple[Array, Any]:
     """Rounding 1.7e9 ± 100 to float32 would erase it, so a large offset is taken out first."""
     shift = np.zeros(values.shape[1:])
     narrows = checks.float_dtype() == np.float32 and values.dtype != np.float32
@@ -111,7 +131,10 @@ def column_norms(centred: Array, mean: Array, weights: Array) -> tuple[Array, Ar
     # In units of the mean size of an entry, so that no square underflows or overflows.
     size = weights @ jnp.abs(lax.stop_gradient(centred)) / jnp.sum(weights)
     unit = lax.stop_gradient(jnp.where(size == 0, 1, size))
-    squares = weights @ jnp.where(weights[:, None] > 0, centred * (1 / unit), 0) ** 2
+    # A reduction adds in a tree. A product would add in turn, and drift on a column of 0s and 1s.
+    squares = jnp.sum(
+        weights[:, None] * jnp.where(weights[:, None] > 0, centred * (1 / unit), 0) ** 2, 0
+    )
     # A spread within float64 rounding of the mean, as between 0.3 and 0.1 + 0.2, is no spread.
     constant = squares <= jnp.sum(weights) * (np.finfo(np.float64).eps * mean / unit) ** 2
     return jnp.where(constant, 1, unit * jnp.sqrt(jnp.where(constant, 1, squares))), ~constant

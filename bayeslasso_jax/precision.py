@@ -107,6 +107,8 @@ def in_working_precision(tree: Any) -> Any:
 def is_coarse(values: Any) -> Any:
     """Which columns vary, but by so little beside their size that float32 blurs the variation."""
     high, low = values.max(0), values.min(0)
-    return (high - low > 4 * np.finfo(np.float64).eps * abs(high)) & (
-        high - low < _LEAST_STEPS * _FLOAT32.eps * abs(high)
-    )
+    span, size = high - low, abs(high)
+    varies = span > 4 * np.finfo(np.float64).eps * size
+    # Whole numbers, such as 202401, are exact, and rounding would not have made them whole.
+    whole = (values.round() == values).all(0) & (size < 2**22)
+    return varies & ~whole & (span < _LEAST_STEPS * _FLOAT32.eps * size)

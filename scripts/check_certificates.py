@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.mode.certificates import KINDS, judge
 
-SHAPES = [(60, 12), (30, 200), (400, 30), (150, 100), (3000, 8)]
+SHAPES = [(60, 12), (30, 200), (400, 30), (150, 100), (3000, 8), (20_000, 4)]
 
 
 def main() -> None:

@@ -175,3 +175,45 @@ def test_constants_inside_jit_make_a_traced_call():
     wide[0, 0] = np.nan
     assert jax.jit(lambda: bl.lam_max(wide, y))().dtype == np.float32
     assert np.isnan(jax.jit(lambda: bl.lam_max(wide, y))())
+
+
+def test_direct_results_pass_through_jax_like_traced_ones():
+    fit = bl.lasso(X, Y, 3.0)
+    last, _ = jax.lax.scan(lambda s, lam: (bl.lasso(X, Y, lam, init=s.coef), 0), fit, jnp.ones(2))
+    assert_allclose(last.coef, bl.lasso(X, Y, 1.0).coef, atol=1e-4)
+    slope = jax.grad(lambda fit: fit.predict(X).sum(), allow_int=True)(fit)
+    assert_allclose([*slope.coef, slope.intercept], [*X.sum(0), 60], 1e-5)
+    assert_allclose(fit._replace(coef=0 * fit.coef).predict(X), fit.intercept, 1e-6)
+    posterior = bl.sample(KEY, X, Y)
+    assert_allclose(jax.device_put(posterior).predict(X), posterior.predict(X), atol=1e-5)
+
+
+def test_a_large_offset_costs_nothing_in_any_way_of_predicting():
+    rows, units = far(100)
+    fit, expected = bl.lasso(rows, Y, 3.0, penalty_weights=units), bl.lasso(X, Y, 3.0).predict(X)
+    stacked = jax.tree.map(lambda x: jnp.stack([x, x]), fit)
+    closed_over = jax.jit(lambda one: one * fit.predict(rows))(1.0)
+    for found in (closed_over, stacked.predict(rows)[1], jax.jit(lambda s: s.predict(rows))(fit)):
+        assert_allclose(found, expected, atol=1e-4)
+    assert np.isnan(jax.jit(fit.predict)(rows)).all()
+    assert np.isnan(jax.jit(lambda new: bl.holdout_loss(rows, Y, 3.0, new, Y))(rows))
+    for call in (
+        lambda: fit.predict(jnp.asarray(rows)),
+        lambda: bl.sample(KEY, rows, Y).predict(jnp.asarray(rows)),
+        lambda: bl.holdout_loss(rows, Y, 3.0, jnp.asarray(rows), Y),
+        lambda: log_density(bl.model, (rows,), {}, {}),
+        lambda: log_density(bl.model, (X, 1.7e9 + 10 * Y), {}, {}),
+    ):
+        with pytest.raises(ValueError, match="too little"):
+            call()
+
+
+def test_what_float32_has_not_blurred_is_accepted():
+    months, left_out = X.copy(), np.r_[np.inf, np.ones(11)]
+    months[:, 5] = 202401 + np.arange(60) % 4
+    for rows, weights in ((months, np.ones(12)), (far(100)[0], left_out)):
+        expected = bl.lasso(rows, Y, 3.0, penalty_weights=weights).coef
+        for call in (bl.lasso, jax.jit(bl.lasso)):
+            fit = call(jnp.asarray(rows), Y, 3.0, penalty_weights=weights)
+            assert_allclose(fit.coef, expected, atol=1e-4)
+    assert_allclose(bl.batched(jnp.sum)(np.array([[100, 100.001], [1, 2]])), [200.001, 3], 1e-6)

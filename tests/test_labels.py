@@ -1,11 +1,14 @@
 """Wherever labelled inputs meet, they are matched or refused."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from numpyro.infer import MCMC, Predictive
 from numpyro.infer.util import log_density
 
 import bayeslasso_jax as bl
@@ -126,3 +129,20 @@ def test_new_names_may_not_be_the_old_ones_in_another_order():
         bl.sample(KEY, X, Y, feature_names=NAMES[::-1])
     with pytest.raises(ValueError, match="own names"):
         plots.coefficient_path(bl.lasso_path(X, Y), NAMES[::-1])
+
+
+def test_a_changed_copy_keeps_its_labels():
+    fit, backwards = bl.lasso(X, Y, 3.0), BY_COLUMN[::-1]
+    assert_allclose(fit._replace(coef=fit.coef).predict(X[NAMES[::-1]]), fit.predict(X), atol=1e-5)
+    for prior in (
+        priors.Laplace().replace(weights=backwards),
+        dataclasses.replace(priors.Laplace(weights=backwards), noise_scaled=True),
+    ):
+        assert np.flatnonzero(bl.sample(KEY, X, Y, prior, **SHORT).coef[0, 0] == 0).tolist() == [2]
+
+
+def test_the_model_of_a_kernel_matches_the_frame_that_it_ran_on():
+    mcmc = MCMC(bl.Gibbs(), num_warmup=10, num_samples=10, progress_bar=False)
+    mcmc.run(KEY, X, Y)
+    predictive = Predictive(mcmc.sampler.model, mcmc.get_samples())
+    assert_allclose(predictive(KEY, X[NAMES[::-1]])["y"], predictive(KEY, X)["y"], atol=1e-5)

@@ -15,7 +15,17 @@ ROOT = Path(bayeslasso_jax.__file__).parent
 LAYERS = [
     {"brownian"},
     {"tracing", "status", "checks", "linalg", "conventions", "normal_tail", "normal_means"}
-    | {"families", "data", "priors", "lapack", "progress", "labels", "precision", "memory"},
+    | {
+        "families",
+        "data",
+        "priors",
+        "lapack",
+        "progress",
+        "labels",
+        "precision",
+        "memory",
+        "compensated",
+    },
     {"mode"},
     {"posterior"},
     {"tuning"},

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeslasso_jax import checks, labels
-from bayeslasso_jax.data import refuse_coarse
+from bayeslasso_jax.data import FEWEST_ROWS, refuse_coarse
 
 
 def _is_key(leaf: Any) -> bool:
@@ -62,7 +62,8 @@ class Arguments:
     def _refuse_blurring(self) -> None:
         """Once a column like 1.7e9 ± 10 has been rounded, nothing can tell it from a constant."""
         for k, (x, mapped) in enumerate(zip(self.leaves, self.mapped, strict=True)):
-            if x.dtype == np.float64 and x.ndim - mapped in (1, 2) and x.size:
+            is_table = x.ndim - mapped in (1, 2) and x.shape[mapped] >= FEWEST_ROWS and x.size
+            if is_table and x.dtype == np.float64:
                 by_row = np.moveaxis(x, int(mapped), 0).reshape(
                     x.shape[mapped], *x.shape[:mapped], -1
                 )

@@ -16,14 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayeslasso_jax.mode.certificate import MOST_EXCUSED
 from bayeslasso_jax.mode.hessian import solve_on_support, support_rank
 from bayeslasso_jax.mode.problem import Problem, Units
 from bayeslasso_jax.mode.working_set import Rows
 from bayeslasso_jax.status import Status
 from bayeslasso_jax.tracing import one_at_a_time_on_cpu
 
-_MOST_EXCUSED = 100
-"""A gap that float32 cannot bring under ``tol`` is accepted up to this multiple of it."""
+_BLOCK = 128
 _NEARLY_FREE = 300
 """A threshold under this many errors of the gradient is too small to scale the residual to."""
 
@@ -37,6 +37,7 @@ class _Point(NamedTuple):
     loss: Array
     residual: Array
     curvature: Array
+    column_error: Array
     gradient_error: Array
     eta_error: Array
     """A bound on the weighted norm of the error in the linear predictor."""
@@ -57,7 +58,7 @@ def audit(problem: Problem, units: Units, lams: Array, l2: Array, rows: Rows) ->
     problem, units, lams, l2 = lax.stop_gradient((problem, units, lams, l2))
     each = jax.vmap(_gap, (None, None, 0, 0, 0))
     gap = each(problem, units, lams, jnp.broadcast_to(l2, lams.shape), rows)
-    accepted = gap <= _MOST_EXCUSED * problem.tol * problem.null_objective
+    accepted = gap <= MOST_EXCUSED * problem.tol * problem.null_objective
     refuted = (rows.status == Status.OK.value) & ~accepted
     return rows._replace(
         gap=gap, status=jnp.where(refuted, Status.NOT_CONVERGED.value, rows.status)
@@ -79,11 +80,14 @@ def _point(
     family, weights, eps = problem.family, problem.weights, jnp.finfo(coef.dtype).eps
     eta, root = problem.Z @ coef + intercept, jnp.sqrt(jnp.sum(weights))
     thresholds, ridge = problem.thresholds(lam), l2 * problem.ridge
-    # The data were rounded before they were centred, so a large mean magnifies their error.
-    magnified = 1 + root * jnp.abs(units.x_mean) / units.x_norm
+    # The data were rounded before they were centred, and again as they were measured from their
+    # first row. A large mean or a large first row magnifies those errors.
+    first = jnp.argmax(weights)
+    magnified = 1 + root * (jnp.abs(units.x_mean) / units.x_norm + jnp.abs(problem.Z[first]))
+    y_offset = jnp.abs(units.y_mean) + jnp.abs(problem.y[first])
     residual_norm = jnp.sqrt(weights @ family.residual(problem.y, eta) ** 2)
     averaged = jnp.minimum(4 * lax.rsqrt(1.0 * jnp.count_nonzero(weights)), 1)
-    outcome = family.quadratic * (jnp.sqrt(2 * problem.null_objective) + root * abs(units.y_mean))
+    outcome = family.quadratic * (jnp.sqrt(2 * problem.null_objective) + root * y_offset)
     return _Point(
         thresholds,
         ridge,
@@ -91,9 +95,17 @@ def _point(
         loss=weights @ family.loss(problem.y, eta) + 0.5 * ridge @ coef**2,
         residual=problem.residual(eta),
         curvature=weights * family.curvature(eta),
+        column_error=eps * magnified,
         gradient_error=eps * residual_norm * (2 + averaged * magnified) * problem.usable,
         eta_error=2 * eps * (magnified @ jnp.abs(coef) + root * jnp.abs(intercept) + outcome),
     )
+
+
+def _in_blocks(residual: Array, Z: Array) -> Array:
+    """residual @ Z. In one long sum, the equal terms of an indicator would all round one way."""
+    whole = len(Z) - len(Z) % _BLOCK
+    blocks = residual[:whole].reshape(-1, _BLOCK), Z[:whole].reshape(-1, _BLOCK, Z.shape[1])
+    return jnp.sum(jnp.einsum("bi,bij->bj", *blocks), 0) + residual[whole:] @ Z[whole:]
 
 
 def _dual(problem: Problem, point: _Point, step: Array) -> _Dual:
@@ -105,9 +117,9 @@ def _dual(problem: Problem, point: _Point, step: Array) -> _Dual:
         # Within this range the moved residual still belongs to probabilities between 0 and 1.
         change = jnp.clip(change, -1, 1)
     residual = point.residual - point.curvature * change
-    gradient = residual @ problem.Z - point.ridge * (point.coef + step)
-    level = problem.fit_intercept * jnp.abs(jnp.sum(residual)) * lax.rsqrt(mass)
-    return _Dual(step, change, gradient, level)
+    gradient = _in_blocks(residual, problem.Z) - point.ridge * (point.coef + step)
+    total = jnp.abs(jnp.sum(residual)) + 8 * jnp.finfo(step.dtype).eps * jnp.sum(jnp.abs(residual))
+    return _Dual(step, change, gradient, problem.fit_intercept * total * lax.rsqrt(mass))
 
 
 def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettled: Array) -> Array:
@@ -119,18 +131,18 @@ def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettl
     thresholds, ridge, coef, curvature = point.thresholds, point.ridge, point.coef, point.curvature
     gradient = jnp.where(settled, thresholds * jnp.sign(coef), dual.gradient)
     error = jnp.where(settled, 0, point.gradient_error)
-    error += 4 * jnp.finfo(coef.dtype).eps * jnp.abs(gradient)
+    error += 16 * jnp.finfo(coef.dtype).eps * jnp.abs(gradient)
     pull = problem.pull(gradient) + error
     shrink = jnp.min(jnp.where(pull > thresholds, thresholds / pull, 1))
 
-    # The loss's share of the gap is half a squared distance between two residuals if the loss is
-    # quadratic. Otherwise it is a Kullback-Leibler divergence, which the whole square bounds.
+    # The loss's share of the gap is at most a squared distance between two residuals. A quadratic
+    # loss needs only half of it, and the rest covers Newton steps that fall short.
     def distance(shrink: Array | float) -> Array:
         apart = (1 - shrink) * point.residual + shrink * curvature * dual.change
         squares = jnp.sum(jnp.where(apart == 0, 0, apart * (apart / curvature)))
         squares += ridge @ ((1 - shrink) * coef - shrink * dual.step) ** 2
         length = jnp.sqrt(squares) + point.eta_error + dual.level + unsettled
-        return length**2 / (1 + problem.family.quadratic)
+        return length**2
 
     unscaled = distance(1.0)
     scaled = jnp.fmin(distance(shrink), (1 - shrink) * point.loss + unscaled)
@@ -144,28 +156,66 @@ def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettl
     return jnp.fmin(gap, (jnp.sqrt(unscaled) + jnp.sqrt(price)) ** 2)
 
 
+class _Refinement(NamedTuple):
+    dual: _Dual
+    unsettled: Array
+    left_out: Array
+    """Nearly free columns that the solve leaves out, because they seem to repeat others."""
+    blend: Array
+    """Those columns, less the combination of the others that is closest to them."""
+    turn: Array
+
+
 def _tighten(
     problem: Problem, point: _Point, dual: _Dual, rank: Array, gap: Array, loose: Array
 ) -> Array:
-    """Two Newton steps. The second also carries errors of the size that the gradient may have, so
-    that its length shows what such errors can cost on columns that no threshold holds in place."""
-    target = point.thresholds * jnp.sign(point.coef)
+    """The gap after two Newton steps on the residual, if it is ``loose``.
+
+    The second step also carries errors of the size that the gradient may have, so its length shows
+    what they can cost on columns that no threshold holds in place. If the steps leave such a column
+    out, three more solves find whether it truly repeats the others.
+    """
+    target, curvature = point.thresholds * jnp.sign(point.coef), point.curvature
     nearly_free = (rank > 0) & (point.thresholds < _NEARLY_FREE * point.gradient_error)
     pattern = np.random.default_rng(0).standard_normal(len(rank)).astype(target.dtype)
     probe = jnp.where(nearly_free, pattern * point.gradient_error, 0)
 
-    def advance(state: tuple[_Dual, Array, Array]) -> tuple[_Dual, Array, Array]:
-        dual, gap, steps = state
-        push = jnp.where(rank > 0, dual.gradient - target + steps * probe, 0)
-        step = solve_on_support(problem, point.curvature, point.ridge, rank, push)
-        dual = _dual(problem, point, dual.step + step)
-        # The solve leaves out a column that repeats others; its gradient must follow theirs.
-        follows = jnp.abs(dual.gradient - target) <= 8 * point.gradient_error
-        settled = nearly_free & ((step != 0) | follows)
-        unsettled = 2 * jnp.sqrt(jnp.abs(push @ step)) * jnp.any(settled)
-        tighter = jnp.fmin(gap, _bound(problem, point, dual, settled, unsettled))
-        return dual, jnp.where(steps > 0, tighter, gap), steps + 1
+    def centred(blend: Array) -> Array:
+        column = problem.Z @ blend
+        return column - problem.fit_intercept * (curvature @ column) / jnp.sum(curvature)
 
-    return lax.while_loop(lambda state: loose & (state[2] < 2), advance, (dual, gap, jnp.int32(0)))[
-        1
-    ]
+    # One loop serves both jobs, so that the solve is compiled once.
+    def advance(now: _Refinement) -> _Refinement:
+        newton = now.turn < 2
+        overlap = (curvature * centred(now.blend)) @ problem.Z + point.ridge * now.blend
+        push = jnp.where(newton, now.dual.gradient - target + now.turn * probe, overlap)
+        push = jnp.where(rank > 0, push, 0)
+        step = solve_on_support(problem, curvature, point.ridge, rank, push)
+        left_out = nearly_free & (step == 0)
+        stepped = _Refinement(
+            _dual(problem, point, now.dual.step + step),
+            2 * jnp.sqrt(jnp.abs(push @ step)) * jnp.any(nearly_free),
+            left_out,
+            left_out * pattern,
+            now.turn + 1,
+        )
+        projected = now._replace(blend=now.blend - step, turn=now.turn + 1)
+        return jax.tree.map(lambda a, b: jnp.where(newton, a, b), stepped, projected)
+
+    def unfinished(now: _Refinement) -> Array:
+        return now.turn < jnp.where(jnp.any(now.left_out), 5, 2)
+
+    def finish(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        none = jnp.zeros_like(nearly_free)
+        blank = _Refinement(dual, jnp.zeros(()), none, 0 * probe, 1 - state[1].astype(jnp.int32))
+        end = lax.while_loop(unfinished, advance, blank)
+        apart = curvature @ centred(end.blend) ** 2 + point.ridge @ end.blend**2
+        flatness = jnp.sum(curvature) / jnp.sum(problem.weights)
+        repeats = apart <= flatness * jnp.sum((2 * point.column_error * end.blend) ** 2)
+        settled = nearly_free & (repeats | ~end.left_out)
+        return jnp.fmin(state[0], _bound(problem, point, end.dual, settled, end.unsettled)), ~state[
+            1
+        ]
+
+    # A loop that runs at most once, because under vmap a branch would always be taken.
+    return lax.while_loop(lambda state: state[1], finish, (gap, loose))[0]

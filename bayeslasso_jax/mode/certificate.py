@@ -10,6 +10,8 @@ from bayeslasso_jax.mode.problem import Problem
 # A gradient within this many roundings of its threshold counts as on it. Without that allowance no
 # dual point would be feasible for an unpenalised column, whose gradient is never exactly zero.
 _ROUNDINGS = 16
+MOST_EXCUSED = 100
+"""A gap that rounding keeps above ``tol`` is accepted up to this multiple of it."""
 
 
 class Fit(NamedTuple):
@@ -71,6 +73,6 @@ def certify(
     gap = jnp.sum(jnp.abs(mismatch), -1) + loss * (1 - shrink) ** (1 + problem.family.quadratic)
     # Rounding excuses a little more when the coefficients are large, but never much.
     excused = jnp.minimum(
-        slack * jnp.sum(jnp.abs(coef), -1), 100 * problem.tol * problem.null_objective
+        slack * jnp.sum(jnp.abs(coef), -1), MOST_EXCUSED * problem.tol * problem.null_objective
     )
     return Certificate(gap, gap <= problem.tol * problem.null_objective + excused, slack)

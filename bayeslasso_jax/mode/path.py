@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks, labels, precision
+from bayeslasso_jax import checks, compensated, labels, precision
 from bayeslasso_jax.mode import working_set
 from bayeslasso_jax.mode.audit import audit
-from bayeslasso_jax.mode.certificate import allowance
+from bayeslasso_jax.mode.certificate import MOST_EXCUSED, allowance
 from bayeslasso_jax.mode.implicit import with_derivative
 from bayeslasso_jax.mode.problem import Inputs, Problem, Units, default_tol, prepare
-from bayeslasso_jax.mode.results import Fit, Path, Predictor, Solution
+from bayeslasso_jax.mode.results import Fit, Path, Remainder, Solution
 from bayeslasso_jax.status import Status, raise_on_failure
 from bayeslasso_jax.tracing import compiled, is_traced
 
@@ -43,21 +43,23 @@ def raise_for(status: Array, X: Any) -> None:
 def publish(fit: Fit, inputs: Inputs, X: Any) -> Fit:
     """A fit to ``inputs`` as the caller gets it: checked, named, and for X as it was given."""
     raise_for(fit.status, X)
-    data, predictor = inputs.data, None
-    if np.any(data.x_shift) or np.any(data.y_shift):
-        predictor = Predictor(fit.coef, fit.intercept + data.y_shift, data.x_shift)
-        intercept, gap = _unshift(predictor, fit.gap, inputs.sample_weight)
-        fit = fit._replace(intercept=intercept, gap=gap)
-    return fit.with_details(labels.column_names(X), predictor)
+    data, remainder = inputs.data, None
+    if fit.coef.dtype == np.float32:
+        lost = jnp.zeros_like(fit.intercept)
+        if np.any(data.x_shift) or np.any(data.y_shift):
+            intercept, lost, gap = _unshift(fit.coef, fit.intercept, fit.gap, inputs)
+            fit = fit._replace(intercept=intercept, gap=gap)
+        remainder = Remainder(jnp.zeros_like(fit.coef), lost)
+    return fit.with_details(labels.column_names(X), remainder)
 
 
 @compiled()
-def _unshift(predictor: Predictor, gap: Array, weights: Array) -> tuple[Array, Array]:
-    """The intercept at X = 0, and the gap with what rounding that intercept can cost."""
-    coef, level, origin = predictor
-    error = 2 * jnp.finfo(coef.dtype).eps * (jnp.abs(level) + jnp.abs(coef) @ jnp.abs(origin))
-    cost = jnp.sqrt(gap) + error * jnp.sqrt(jnp.sum(weights) / 2)
-    return level - coef @ origin, jax.lax.stop_gradient(cost**2)
+def _unshift(coef: Array, level: Array, gap: Array, inputs: Inputs) -> tuple[Array, Array, Array]:
+    """The intercept at X = 0, what rounding leaves out of it, and the gap with what that costs."""
+    data = inputs.data
+    intercept, lost = compensated.dot(coef, -data.x_shift, level, data.y_shift + 0 * level)
+    cost = jnp.sqrt(gap) + jnp.abs(lost) * jnp.sqrt(jnp.sum(inputs.sample_weight))
+    return intercept, lost, jax.lax.stop_gradient(cost**2)
 
 
 def read_init(init: Any, X: Any) -> Any:
@@ -113,7 +115,9 @@ def _restore(
     if lams.dtype == np.float32:
         rows = audit(problem, units, lams, l2, rows)
     # A gap that the default would accept shows that the tolerance is at fault, not the data.
-    fine = (rows.gap <= default_tol() * problem.null_objective) & (problem.tol < default_tol())
+    fine = (rows.gap <= MOST_EXCUSED * default_tol() * problem.null_objective) & (
+        problem.tol < default_tol()
+    )
     stalled = fine & (rows.status == Status.NOT_CONVERGED.value)
     rows = rows._replace(status=jnp.where(stalled, Status.TOLERANCE_TOO_SMALL.value, rows.status))
     coef, intercept = units.restore(

@@ -128,12 +128,14 @@ def read_inputs(
 ) -> Inputs:
     """Check the arguments that ``lasso`` documents. X is searched for NaN only after a failure."""
     likelihood = get_family(family)
-    data = as_data(X, y, likelihood, fit_intercept)
-    n, p = data.X.shape
     sample_weight = labels.match_rows("sample_weight", sample_weight, labels.row_index(X, y))
     penalty_weights = labels.match_entries(
         "penalty_weights", penalty_weights, labels.column_names(X)
     )
+    if penalty_weights is not None:
+        penalty_weights = checks.as_numeric("penalty_weights", penalty_weights)
+    data = as_data(X, y, likelihood, fit_intercept, penalty_weights)
+    n, p = data.X.shape
     inputs = Inputs(
         data,
         likelihood,

@@ -7,73 +7,89 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks, labels, precision
-from bayeslasso_jax.data import as_matrix
+from bayeslasso_jax import checks, compensated, labels, precision
+from bayeslasso_jax.data import as_matrix, narrow, new_rows_blurred
 from bayeslasso_jax.status import Status
 from bayeslasso_jax.tracing import compiled, is_traced
 
 
-class Predictor(NamedTuple):
-    """level + (X − origin) coef: the linear predictor, with digits that float32 fields lack."""
+class Remainder(NamedTuple):
+    """What rounding to float32 has left out of a fit. Beside a large offset, it matters."""
 
     coef: Any
-    level: Any
-    origin: Any = None
+    intercept: Any
 
 
 class _Linear:
-    """A tuple of arrays that also knows its columns' names, and how to predict without loss."""
+    """A tuple of arrays that also knows its columns' names, and how to predict without loss.
+
+    Every published fit in float32 has a remainder, so that direct and traced ones are pytrees of
+    one structure.
+    """
 
     names: labels.Names | None = None
-    predictor: Predictor | None = None
+    remainder: Remainder | None = None
     coef: Any
     intercept: Any
     _fields: Any
 
     def __init_subclass__(cls) -> None:
         def flatten(fit: Any) -> tuple[list, Any]:
-            keys = map(jax.tree_util.GetAttrKey, (*cls._fields, "predictor"))
-            return list(zip(keys, (*fit, fit.predictor), strict=True)), fit.names
+            keys = map(jax.tree_util.GetAttrKey, (*cls._fields, "remainder"))
+            return list(zip(keys, (*fit, fit.remainder), strict=True)), fit.names
 
         def unflatten(names: Any, parts: Any) -> Any:
             return cls(*parts[:-1]).with_details(names, parts[-1])
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
-    def with_details(self, names: labels.Names | None, predictor: Predictor | None) -> Self:
-        fit = type(self)(*self)  # type: ignore[misc]
-        fit.names, fit.predictor = names, predictor
+    def with_details(self, names: labels.Names | None, remainder: Remainder | None) -> Self:
+        fit = type(self)(*(getattr(self, name) for name in self._fields))
+        fit.names, fit.remainder = names, remainder
         return fit
 
+    def _replace(self, **changes: Any) -> Any:
+        fields, remainder = {name: getattr(self, name) for name in self._fields}, self.remainder
+        if remainder is not None:
+            stale = changes.keys() & set(remainder._fields)
+            remainder = remainder._replace(**{k: np.zeros(np.shape(changes[k])) for k in stale})
+        return type(self)(**(fields | changes)).with_details(self.names, remainder)
+
     def rounded(self) -> Self:
-        exact = Predictor(*precision.on_host((self.coef, self.intercept)))
-        fields = precision.rounded([getattr(self, name) for name in self._fields])
-        return type(self)(*fields).with_details(self.names, exact)
+        fit = type(self)(*precision.rounded([getattr(self, name) for name in self._fields]))
+        coef = np.asarray(self.coef) - np.asarray(fit.coef)
+        intercept = np.asarray(self.intercept) - np.asarray(fit.intercept)
+        return fit.with_details(self.names, Remainder(coef, intercept))
 
     def predict(self, X: Any) -> Any:
         """The linear predictor c + Xβ: the mean, or for a binomial outcome the log-odds.
 
-        A path gives one row per λ. A frame's columns are matched by name. Outside a trace the sum
-        is taken in float64, and is returned as NumPy if JAX would round it.
+        A path gives one row per λ. A frame's columns are matched by name. Unless the fit or X is
+        traced, the sum is taken in float64, and is returned as NumPy if JAX would round it.
         """
         X = as_matrix(labels.match_columns("X", X, self.names), "X", self.coef.shape[-1])
-        coef, level, origin = self.predictor or Predictor(self.coef, self.intercept)
-        if precision.is_direct((self, X)) and checks.float_dtype() == np.float32:
-            X, coef, level = (np.asarray(part, np.float64) for part in (X, coef, level))
-            rows = X if origin is None else X - np.asarray(origin)[..., None, :]
-            return _linear_predictor(rows, coef, level)
-        rows = X if origin is None else X - origin[..., None, :]
-        return _compiled_predictor(checks.as_float("X", rows), coef, level)
+        coef = self.coef if is_traced(self.coef) else np.asarray(self.coef)
+        used = (coef != 0).reshape(-1, X.shape[1]).any(0)
+        blurred = new_rows_blurred("X", X, used, self.names)
+        own, lost = Remainder(self.coef, self.intercept), self.remainder or Remainder(0, 0)
+        if checks.float_dtype() == np.float32 and not is_traced((self, X)):
+            coef, intercept = (
+                np.asarray(a, float) + np.asarray(b) for a, b in zip(own, lost, strict=True)
+            )
+            return coef @ np.asarray(X, float).T + intercept[..., None]
+        rows, origin = narrow("X", X, may_shift=True)
+        return _predict(rows, origin if origin.any() else None, own, lost, blurred)
 
 
-def _linear_predictor(rows: Any, coef: Any, level: Any) -> Any:
-    """``rows`` has leading axes if the members of a batch each have their own origin."""
-    if rows.ndim > 2 and coef.ndim < rows.ndim:
-        return (rows @ coef[..., None])[..., 0] + level[..., None]
-    return coef @ rows.mT + level[..., None]
-
-
-_compiled_predictor = compiled()(_linear_predictor)
+@compiled()
+def _predict(rows: Array, origin: Any, fit: Remainder, lost: Remainder, blurred: Array) -> Array:
+    """``rows`` are measured from ``origin``, if there is one."""
+    lost = jax.lax.stop_gradient(lost)
+    coef, level = fit.coef + lost.coef, fit.intercept + lost.intercept
+    if origin is not None:
+        small = lost.intercept + jnp.broadcast_to(lost.coef, coef.shape) @ origin
+        level, _ = compensated.dot(fit.coef, origin, fit.intercept, small)
+    return jnp.where(blurred, jnp.nan, coef @ rows.T + level[..., None])
 
 
 class _SolutionFields(NamedTuple):
@@ -93,19 +109,19 @@ class _PathFields(NamedTuple):
     status: Array
 
 
-class Solution(_SolutionFields, _Linear):
+class Solution(_Linear, _SolutionFields):
     """A minimiser, with the duality gap that bounds its objective's distance from the minimum.
 
     The fields are ``coef``, ``intercept``, ``gap``, ``converged`` and ``status``.
     """
 
 
-class Path(_PathFields, _Linear):
+class Path(_Linear, _PathFields):
     """``lams``, and the fields of ``Solution`` with one row per λ."""
 
     def at(self, index: Any) -> Solution:
         """The solution at ``lams[index]``. A traced index that is out of range gives NaN."""
-        count, predictor = len(self.lams), self.predictor
+        count = len(self.lams)
         if is_traced(index):
             inside = (index >= -count) & (index < count)
 
@@ -118,9 +134,8 @@ class Path(_PathFields, _Linear):
             def take(rows: Any) -> Any:
                 return rows[index]
 
-        if predictor is not None:
-            predictor = predictor._replace(coef=take(predictor.coef), level=take(predictor.level))
-        return Solution(*map(take, self[1:])).with_details(self.names, predictor)
+        remainder = jax.tree.map(take, self.remainder)
+        return Solution(*map(take, self[1:])).with_details(self.names, remainder)
 
 
 Fit = TypeVar("Fit", Solution, Path)

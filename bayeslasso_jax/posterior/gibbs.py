@@ -141,8 +141,7 @@ class GibbsSampler:
             )
             now, sound = state.scales, jnp.bool_(True)
         else:
-            form_type = systems.GramForm if self.strategy == "gram" else systems.KernelForm
-            form = form_type(system, spread)
+            form = systems.FORMS[self.strategy](system, spread)
             count = self._collapsed_moves_now(state.collapsed_step, iteration)
             now, factor, stretch, taken = scales.collapse(
                 target, form, dof, state.scales, state.collapsed_step, randoms.collapsed_dice, count

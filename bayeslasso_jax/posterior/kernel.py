@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro.infer.mcmc import MCMCKernel
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, labels
 from bayeslasso_jax.posterior.chain import Start
 from bayeslasso_jax.posterior.gibbs import GibbsSampler, GibbsState
 from bayeslasso_jax.posterior.numpyro_model import model
@@ -59,6 +59,7 @@ class Gibbs(MCMCKernel):
             "fit_intercept": fit_intercept,
         }
         self._strategy = strategy
+        self._names: labels.Names | None = None
 
     @property
     def sample_field(self) -> str:
@@ -70,8 +71,18 @@ class Gibbs(MCMCKernel):
 
     @property
     def model(self) -> Callable[..., Array]:
-        """``bayeslasso_jax.model``, with this kernel's arguments as its defaults."""
-        return lambda *args, **kwargs: model(**self._arguments(args, kwargs))
+        """``bayeslasso_jax.model``, with this kernel's arguments as its defaults.
+
+        Once the kernel has run on a frame, new rows are matched to that frame's columns by name.
+        """
+
+        def bound(*args: Any, **kwargs: Any) -> Array:
+            arguments = self._arguments(args, kwargs)
+            return model(
+                **arguments | {"X": labels.match_columns("X", arguments["X"], self._names)}
+            )
+
+        return bound
 
     def _arguments(self, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
         return self._options | dict(zip(("X", "y", *self._options), args, strict=False)) | kwargs
@@ -86,6 +97,7 @@ class Gibbs(MCMCKernel):
         if init_params is not None:
             raise ValueError("Gibbs chooses its own starting points; leave init_params at None")
         request, strategy = self._read(model_args, model_kwargs)
+        self._names = labels.column_names(self._arguments(model_args, model_kwargs)["X"])
         typed = jnp.issubdtype(rng_key.dtype, jax.dtypes.prng_key)
         keys = rng_key if typed else jax.random.wrap_key_data(rng_key)
 

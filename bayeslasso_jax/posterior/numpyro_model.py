@@ -9,7 +9,7 @@ import numpyro
 from jax import Array
 
 from bayeslasso_jax import checks
-from bayeslasso_jax.data import as_matrix, as_outcome, refuse_coarse
+from bayeslasso_jax.data import FEWEST_ROWS, as_matrix, as_outcome, refuse_coarse
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.labels import column_names, match_rows, row_index
 from bayeslasso_jax.posterior.noise import NoisePrior, NoiseVariance, default_noise, read_noise
@@ -48,12 +48,21 @@ def model(
     """
     likelihood, names = get_family(family), column_names(X)
     y, X = match_rows("y", y, row_index(X)), as_matrix(X)
-    if y is not None and fit_intercept and checks.float_dtype() == np.float32 and not is_traced(X):
-        refuse_coarse("X", X, "Subtract its mean, or turn on float64.", names)
+    y = y if y is None else as_outcome(y, len(X), likelihood)
+    for name, values in {"X": X, "y": y}.items():
+        seen = values is not None and not is_traced(values) and len(values) >= FEWEST_ROWS
+        if seen and fit_intercept and checks.float_dtype() == np.float32:
+            refuse_coarse(
+                name,
+                values,
+                "Subtract its mean, or turn on float64.",
+                names if name == "X" else None,
+            )
     X = checks.as_float("X", X)
     checks.require_finite_columns(X, names)
     X, (n, p) = jnp.asarray(X), X.shape
-    prior, noise = read_prior(prior, p, names), read_noise(sigma2, likelihood)
+    prior, noise = read_prior(prior, names), read_noise(sigma2, likelihood)
+    prior.require_columns(p)
     if prior.weights is not None:
         checks.require_finite("The prior's weights (drop a column to leave it out)", prior.weights)
     prior = resolve_prior(X, prior, likelihood, fit_intercept)
@@ -67,7 +76,7 @@ def model(
     elif y is None:
         noise = noise or NoisePrior(shape=jnp.array(2.0), rate=jnp.array(1.0))
     else:
-        y = jnp.asarray(checks.as_float("y", as_outcome(y, n, likelihood)))
+        y = jnp.asarray(checks.as_float("y", y))
         noise = noise or default_noise(y, p, fit_intercept)
 
     # A model that has its own likelihood may have its own site of this name.

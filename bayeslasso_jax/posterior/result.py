@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from bayeslasso_jax import checks, labels, precision
-from bayeslasso_jax.data import Data, as_matrix
+from bayeslasso_jax.data import Data, as_matrix, new_rows_blurred
 from bayeslasso_jax.posterior import driver, export, prediction, selection
 from bayeslasso_jax.posterior.draws import Draws
 from bayeslasso_jax.posterior.summary import Summary, Trouble, not_mixed, screen, summarise
@@ -72,7 +72,7 @@ class Posterior:
     def unrounded(self, name: str) -> np.ndarray:
         """The draws of one field in float64, with every digit that was computed."""
         draws = np.asarray(getattr(self, name), np.float64)
-        return draws + self.remainders[name] if name in self.remainders else draws
+        return draws + np.asarray(self.remainders[name]) if name in self.remainders else draws
 
     def scalars(self) -> dict[str, np.ndarray]:
         """Those of the intercept, sigma and the scale that were sampled."""
@@ -96,7 +96,9 @@ class Posterior:
         rows = draws.X
         if X is not None:
             X = labels.match_columns("X", X, self.names)
-            rows = np.asarray(as_matrix(X, "X", draws.X.shape[1]), np.float64)
+            rows = as_matrix(X, "X", draws.X.shape[1])
+            new_rows_blurred("X", rows, draws.coef.any(0), self.names)
+            rows = np.asarray(rows, np.float64)
             checks.require_finite_columns(rows, labels.column_names(X))
             rows = rows - draws.x_shift
         result = prediction.predict(draws, rows, prob)

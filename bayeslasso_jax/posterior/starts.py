@@ -26,7 +26,7 @@ from bayeslasso_jax.posterior.noise import NoisePrior
 from bayeslasso_jax.posterior.scales import Scales
 from bayeslasso_jax.posterior.target import Request, Target
 
-_STEPS, _SETTLING = 128, 16
+_STEPS, _SETTLING = 96, 12
 """Values of σ on the ladder, and sweeps at either end before the pilot chain sets off."""
 _LEAST_SIGMA = 1e-4
 """Where X can fit y exactly, the ladder ends at this share of the sd of y."""
@@ -118,6 +118,14 @@ def _widen(target: Target, start: Start) -> Start:
     return start._replace(log_scale=log_scale, variances=variances)
 
 
+def _is_summit(height: Array) -> Array:
+    """Which steps are near the top of a clear climb, or come before any clear fall."""
+    steps = jnp.arange(len(height))
+    since = lax.cummax(jnp.where(steps >= steps[:, None], height, -jnp.inf), axis=1)
+    climbed = (height - height[:, None] > _WORTH_A_START) | (steps[:, None] == 0)
+    return jnp.any(climbed & (steps >= steps[:, None]) & (since - height < _WORTH_A_START), 0)
+
+
 def _survey(target: Target, strategy: str, key: Array, ranks: Array) -> tuple[Start, Survey]:
     noise, dof = target.noise, len(target.y) - target.basis.shape[1]
     shape, rate = noise.parameters()
@@ -141,21 +149,34 @@ def _survey(target: Target, strategy: str, key: Array, ranks: Array) -> tuple[St
     ladder = jnp.linspace(likeliest(target.y_squares) + 0.2, likeliest(least) - 0.2, _STEPS)
     first = neutral_start(target, key)._replace(log_sigma=ladder[0])
 
-    def sweep(state: GibbsState, step: tuple[Array, Array]) -> tuple[GibbsState, tuple]:
-        log_sigma, key = step
+    def climb(state: GibbsState, squares: Array, new: Array) -> Array:
+        """The log of the weight for a step. It varies far less with θ integrated out."""
+        old = state.scales.log_sigma
+        if strategy == "coordinate":
+            return gain(squares, old, new)
+        spread = state.scales.over_sigma(target.prior) * jnp.sqrt(state.variances)
+        form = systems.FORMS[strategy](system, spread)
+        factors = lax.map(form.factorise, jnp.exp(jnp.array([0, old - new])))
+        worse = jnp.diff(factors.half_logdet + factors.misfit * jnp.exp(-2 * new) / 2)[0]
+        return gain(system.floor + factors.misfit[0], old, new) - worse
+
+    def sweep(state: GibbsState, step: tuple[Array, ...]) -> tuple[GibbsState, tuple]:
+        log_sigma, following, key = step
         state = state._replace(scales=state.scales._replace(log_sigma=log_sigma))
         state = sampler.sweep(state, sampler.roll(key), jnp.int32(0))
         residual = system.y - systems.fitted(system, state.theta)
+        squares = system.floor + residual @ residual
         visit = Start(*state.scales, state.variances, state.theta)
-        return state, (visit, system.floor + residual @ residual)
+        return state, (visit, squares, climb(state, squares, following))
 
     def travel(leg: tuple[Start, Array, Array]) -> tuple[Start, Array]:
         """The states along one pass of the ladder, and the log-density that they estimate."""
         start, route, key = leg
-        steps = jnp.pad(route, (_SETTLING, 0), "edge"), jax.random.split(key, _SETTLING + _STEPS)
+        padded = jnp.pad(route, (_SETTLING, 1), "edge")
+        steps = padded[:-1], padded[1:], jax.random.split(key, _SETTLING + _STEPS)
         record = lax.scan(sweep, sampler.start(key, start), steps)[1]
-        visits, squares = jax.tree.map(lambda x: x[_SETTLING:], record)
-        height = jnp.cumsum(jnp.pad(gain(squares[:-1], route[:-1], route[1:]), (1, 0)))
+        visits, squares, climbs = jax.tree.map(lambda x: x[_SETTLING:], record)
+        height = jnp.cumsum(climbs) - climbs
         # With many rows a mode is narrower than a step, so each step is judged at its best.
         borders = jnp.convolve(jnp.pad(route, 1, "edge"), jnp.full(2, 0.5), "valid")
         low, high = jnp.minimum(borders[:-1], borders[1:]), jnp.maximum(borders[:-1], borders[1:])
@@ -181,6 +202,9 @@ def _survey(target: Target, strategy: str, key: Array, ranks: Array) -> tuple[St
         return lax.cummax(height, reverse=True) - height
 
     deficit = jnp.fmax(behind(down), behind(up)[::-1])
+    if strategy == "coordinate" and target.prior.local_scale() is None:
+        # Where X can fit y, these weights are too noisy to rule out the plateau at small σ.
+        deficit = jnp.where((system.floor > 0) | _is_summit(down), deficit, jnp.inf)
     kept = deficit < jnp.nanmin(deficit) + _WORTH_A_START
     # The way up is the better guide: a fit fades more readily than one is found.
     peak = jnp.argmax(jnp.where(kept[::-1], up, -jnp.inf))

@@ -171,6 +171,9 @@ class KernelForm:
         return lax.fori_loop(0, jnp.where(factor.by_qr, 3, 1), correct, from_prior)[0]
 
 
+FORMS: dict[str, type[GramForm | KernelForm]] = {"gram": GramForm, "kernel": KernelForm}
+
+
 def _after(failed: Factor, spread: Array) -> Array:
     """``spread``, made to depend on the loop's state so that XLA cannot hoist the QR out of it."""
     return jnp.where(failed.sound, 0, spread)

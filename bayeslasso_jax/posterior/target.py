@@ -84,15 +84,12 @@ class Frame(NamedTuple):
         return coef, self.y_mean + flat[..., 0] - coef @ self.x_mean
 
 
-def read_prior(prior: Any, p: int, names: Any) -> Prior:
+def read_prior(prior: Any, names: Any) -> Prior:
     if prior is None:
         return Laplace()
     if not isinstance(prior, Prior):
         raise ValueError(f"prior must come from bayeslasso_jax.priors, but it is {prior!r}")
-    prior = prior.for_columns(names)
-    if prior.weights is not None:
-        checks.as_float("The prior's weights", prior.weights, (p,))
-    return precision.in_working_precision(prior)
+    return precision.in_working_precision(prior.for_columns(names))
 
 
 def read_request(
@@ -100,12 +97,14 @@ def read_request(
 ) -> Request:
     """Refuse, before any sampling, whatever can be seen to have no proper posterior."""
     likelihood, names = get_family(family), names or column_names(X)
-    data = as_data(X, y, likelihood, fit_intercept)
+    prior = read_prior(prior, column_names(X) or names)
+    data = as_data(X, y, likelihood, fit_intercept, prior.weights)
     n, p = data.X.shape
     if names is not None and len(names) != p:
         raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
     checks.require_finite_columns(data.X, names)
-    prior, noise = read_prior(prior, p, column_names(X) or names), read_noise(sigma2, likelihood)
+    prior.require_columns(p)
+    noise = read_noise(sigma2, likelihood)
     layout = Layout(bool(fit_intercept), prior.unshrunk)
     if n <= layout.size:
         raise ValueError(

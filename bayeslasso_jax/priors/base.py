@@ -40,7 +40,7 @@ class Prior(abc.ABC):
     weights: Any = None
     unshrunk: tuple[int, ...] = dataclasses.field(default=(), init=False, repr=False)
     """The columns of weight 0. They set array shapes, so they stay concrete under ``jit``."""
-    names: labels.Names | None = dataclasses.field(default=None, init=False, repr=False)
+    names: labels.Names | None = dataclasses.field(default=None, kw_only=True, repr=False)
     """The column that each weight is for, if that is known."""
 
     normals: ClassVar[int] = 0
@@ -55,7 +55,7 @@ class Prior(abc.ABC):
             _check_hyperprior(self.scale)
         elif self.scale is not None:
             checks.require_positive("scale", checks.as_float("scale", self.scale, ()))
-        object.__setattr__(self, "names", labels.entry_names(self.weights))
+        object.__setattr__(self, "names", labels.entry_names(self.weights) or self.names)
         if self.weights is not None:
             # Not narrowed yet: the prior may be used under another precision than it is made in.
             object.__setattr__(self, "weights", 1.0 * checks.as_numeric("weights", self.weights))
@@ -79,15 +79,21 @@ class Prior(abc.ABC):
 
     def for_columns(self, names: labels.Names | None) -> Self:
         """The prior with its weights in the order of these columns."""
-        if self.names is None:
-            return self
+        if self.names is None or self.weights is None:
+            return self.replace(names=None)
         subject, places = "the prior's weights", np.arange(len(self.names))
         order = labels.match_entries(subject, places, names, self.names)
         unshrunk = tuple(np.flatnonzero(np.isin(order, self.unshrunk)).tolist())
         return self.replace(weights=self.weights[order], unshrunk=unshrunk, names=None)
 
+    def require_columns(self, p: int) -> None:
+        if self.weights is not None:
+            checks.as_float("The prior's weights", self.weights, (p,))
+
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, unchecked."""
+        """A copy with some fields changed, unchecked unless the weights come with labels."""
+        if labels.entry_names(changes.get("weights")):
+            return dataclasses.replace(self, **changes)
         prior = copy.copy(self)
         vars(prior).update(changes)
         return prior

@@ -7,7 +7,7 @@ import numpy as np
 
 import bayeslasso_jax as bl
 
-KINDS = ["plain", "correlated", "rare", "offsets", "options", "collinear"]
+KINDS = ["plain", "correlated", "rare", "offsets", "options", "collinear", "indicators"]
 SHARES = np.array([1, 0.5, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6])
 
 
@@ -18,7 +18,9 @@ def problem(seed, shape, family, kind):
     for j in range(1, p):
         X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
     if kind == "collinear":
-        X[:, 1] = X[:, 0] + 10 ** rng.uniform(-5, -2) * rng.normal(size=n)
+        X[:, 1] = X[:, 0] + 10 ** rng.uniform(-5.5, -2) * rng.normal(size=n)
+    if kind == "indicators":
+        X = 1.0 * (rng.uniform(-1.5, 1.5, p) < X)
     eta = X @ (rng.normal(size=p) * (rng.random(p) < rng.choice([3 / p, 0.5])))
     eta *= 10 ** rng.uniform(-0.5, 0.7) / (eta.std() or 1)
     if family == "gaussian":
@@ -72,17 +74,15 @@ def judge(seed, shape, family, kind):
             lams = float(bl.lam_max(X, y, family=family, **options)) * SHARES
             # Without a penalty, only a tall Gaussian problem is sure to have one optimum.
             lams[-1] *= not (family == "gaussian" and shape[0] > shape[1] and seed % 4 == 0)
-            best = objective(
-                X, y, lams, traced_path(X, y, lams, options, family), family, **options
-            )
+            exact = traced_path(X, y, lams, options, family)
         except (ValueError, bl.NumericalError):  # One class only, or free columns that separate.
             return np.zeros(0, bool), np.zeros(0), np.zeros(0)
     with jax.enable_x64(False):
         fit = jax.device_get(traced_path(X, y, lams, options, family))
     assert fit.coef.dtype == np.float32
     ok = fit.status == 0
-    assert not np.isnan(best[ok]).any(), f"seed {seed}: float64 failed where float32 did not"
+    assert not np.asarray(exact.status)[ok].any(), f"seed {seed}: only float64 failed"
     with np.errstate(invalid="ignore"):
-        # The two objectives are themselves rounded, in float64.
-        excess = objective(X, y, lams, fit, family, **options) - best * (1 + 1e-14)
-    return ok, excess, fit.gap.astype(float)
+        reached, least = (objective(X, y, lams, path, family, **options) for path in (fit, exact))
+    # The two objectives are themselves rounded, in float64.
+    return ok, reached - least * (1 + 1e-14), fit.gap.astype(float)

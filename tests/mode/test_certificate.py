@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 
 import bayeslasso_jax as bl
 from tests.mode.certificates import KINDS, judge, objective, traced_path
-from tests.problems import TALL, WIDE
+from tests.problems import TALL, WIDE, regression
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
@@ -38,3 +38,12 @@ def test_the_logistic_path_of_the_breast_cancer_data():
     reached, least = (objective(X, y, exact.lams, path, "binomial") for path in (found, exact))
     assert not found.status.any() and np.all(reached - least <= found.gap)
     assert round(reached[-1], 3) == 18.385
+
+
+def test_only_true_repeats_are_certified_without_a_penalty():
+    X, y = regression(TALL)
+    X[:, 2] = X[:, 3] - X[:, 4]
+    for apart, status in ((0, bl.Status.OK), (1e-5, bl.Status.NOT_CONVERGED)):
+        X[:, 1] = X[:, 0] + apart * np.random.default_rng(1).normal(size=60)
+        with jax.enable_x64(False):
+            assert jax.jit(bl.lasso)(X, y, 0.0).status == status

@@ -106,3 +106,15 @@ def test_where_x_can_fit_y_the_noise_follows_its_tapered_prior(method):
     cdf = np.cumsum(special.softmax(height - np.log1p(1e-5 * y.var() / sigma2)))
     levels = np.interp(np.asarray(posterior.sigma[:, ::40], float).ravel() ** 2, sigma2, cdf)
     assert stats.kstest(levels, "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("strategy", ["kernel", "coordinate"])
+def test_the_plateau_at_small_sigma_is_not_taken_for_a_mode(strategy):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 150))
+    y = X @ rng.laplace(0, 0.02, 150) + rng.normal(size=100)
+    for seed in range(3):
+        summary = bl.sample(
+            jax.random.key(seed), X, y, priors.Laplace(0.02), strategy=strategy
+        ).summary()
+        assert summary.mixed and 0.8 < summary.mean[-1] < 1.2, summary.verdict
