@@ -6,12 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayeslasso_jax import checks, labels, precision
+from bayeslasso_jax import blurring, checks, labels
 from bayeslasso_jax.families import Family
-from bayeslasso_jax.tracing import compiled, is_traced
-
-FEWEST_ROWS = 10
-"""Fewer rows than this may be close together by chance, so they are not called blurred."""
+from bayeslasso_jax.tracing import is_traced
 
 
 class Data(NamedTuple):
@@ -59,47 +56,13 @@ def as_data(X: Any, y: Any, family: Family, fit_intercept: Any, weights: Any = N
     # Beside an intercept only the variation of a column counts.
     centred = fit_intercept != 0
     used = np.shape(weights) != X.shape[1:] or weights < np.inf
-    blurred = _is_blurred("X", X, centred & used, names) | _is_blurred("y", y, centred)
+    blurred = blurring.in_fit("X", X, centred & used, names) | blurring.in_fit("y", y, centred)
     X, x_shift = narrow("X", X, may_shift)
     y, y_shift = narrow("y", y, may_shift and family.quadratic)
     if is_traced(fit_intercept):
         # No offset could be taken out, so it is this rounding that may have blurred a column.
-        blurred = _is_blurred("X", X, centred & used) | _is_blurred("y", y, centred)
+        blurred = blurring.in_fit("X", X, centred & used) | blurring.in_fit("y", y, centred)
     return Data(X, y, x_shift, y_shift, blurred)
-
-
-def new_rows_blurred(name: str, values: Any, used: Any = True, names: Any = None) -> Any:
-    """Whether float32 has blurred a ``used`` column of rows to predict. Outside a trace, raises."""
-    return _is_blurred(name, values, used, names) if len(values) >= FEWEST_ROWS else np.False_
-
-
-def _is_blurred(name: str, values: Any, used: Any, names: Any = None) -> Any:
-    if values.dtype != np.float32 and not (
-        is_traced(values) and checks.float_dtype() == np.float32
-    ):
-        return np.False_
-    if is_traced((values, used)):
-        return _any_coarse(values, used)
-    remedy = "Pass the data as float64, in NumPy or a frame, or subtract the mean first."
-    refuse_coarse(name, values, remedy, names, used)
-    return np.False_
-
-
-def refuse_coarse(name: str, values: Any, remedy: str, names: Any = None, used: Any = True) -> None:
-    """Raise, naming the column, if float32 is too coarse for the variation in one."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        coarse = np.argwhere(
-            np.atleast_1d(precision.is_coarse(np.asarray(values)) & np.asarray(used))
-        )
-    if coarse.size:
-        label = repr(names[coarse[0, -1]]) if names else coarse[0, -1]
-        subject = f"Column {label} of {name}" if values.ndim > 1 else name
-        raise ValueError(f"{subject} varies too little beside its size for float32. {remedy}")
-
-
-@compiled()
-def _any_coarse(values: Array, used: Array) -> Array:
-    return jnp.any(precision.is_coarse(values.astype(float)) & used)
 
 
 def narrow(name: str, values: Any, may_shift: bool) -> tuple[Array, Any]:

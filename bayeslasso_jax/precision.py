@@ -16,8 +16,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _FLOAT32 = np.finfo(np.float32)
-_LEAST_STEPS = 200
-"""A column that spans fewer steps of float32 than this has lost its variation to rounding."""
 _will_round = contextvars.ContextVar("will_round", default=False)
 
 
@@ -102,13 +100,3 @@ def in_working_precision(tree: Any) -> Any:
         return (leaf if is_traced(leaf) else np.asarray(leaf)).astype(float_dtype())
 
     return jax.tree.map(convert, tree)
-
-
-def is_coarse(values: Any) -> Any:
-    """Which columns vary, but by so little beside their size that float32 blurs the variation."""
-    high, low = values.max(0), values.min(0)
-    span, size = high - low, abs(high)
-    varies = span > 4 * np.finfo(np.float64).eps * size
-    # Whole numbers, such as 202401, are exact, and rounding would not have made them whole.
-    whole = (values.round() == values).all(0) & (size < 2**22)
-    return varies & ~whole & (span < _LEAST_STEPS * _FLOAT32.eps * size)

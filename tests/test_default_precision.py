@@ -216,4 +216,7 @@ def test_what_float32_has_not_blurred_is_accepted():
         for call in (bl.lasso, jax.jit(bl.lasso)):
             fit = call(jnp.asarray(rows), Y, 3.0, penalty_weights=weights)
             assert_allclose(fit.coef, expected, atol=1e-4)
+    # New rows may well be close together in one column, which then hardly moves the prediction.
+    cluster, fit = X * np.r_[1e-5, np.ones(11)] + np.r_[4, np.zeros(11)], bl.lasso(X, Y, 3.0)
+    assert_allclose(fit.predict(np.float32(cluster)), fit.predict(cluster), atol=1e-5)
     assert_allclose(bl.batched(jnp.sum)(np.array([[100, 100.001], [1, 2]])), [200.001, 3], 1e-6)

@@ -25,6 +25,7 @@ LAYERS = [
         "precision",
         "memory",
         "compensated",
+        "blurring",
     },
     {"mode"},
     {"posterior"},

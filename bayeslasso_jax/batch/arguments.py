@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeslasso_jax import checks, labels
-from bayeslasso_jax.data import FEWEST_ROWS, refuse_coarse
+from bayeslasso_jax import blurring, labels
 
 
 def _is_key(leaf: Any) -> bool:
@@ -56,18 +55,11 @@ class Arguments:
         if len(sizes) != 1 or sizes == [0]:
             raise ValueError(f"The mapped arguments must share one positive length, not {sizes}")
         self.size = sizes[0]
-        if checks.float_dtype() == np.float32:
-            self._refuse_blurring()
-
-    def _refuse_blurring(self) -> None:
-        """Once a column like 1.7e9 ± 10 has been rounded, nothing can tell it from a constant."""
         for k, (x, mapped) in enumerate(zip(self.leaves, self.mapped, strict=True)):
-            is_table = x.ndim - mapped in (1, 2) and x.shape[mapped] >= FEWEST_ROWS and x.size
-            if is_table and x.dtype == np.float64:
-                by_row = np.moveaxis(x, int(mapped), 0).reshape(
-                    x.shape[mapped], *x.shape[:mapped], -1
-                )
-                refuse_coarse(f"argument {k}", by_row, "Subtract its mean, or turn on float64.")
+            if x.dtype == np.float64 and x.ndim - mapped in (1, 2) and x.size:
+                rows = np.moveaxis(x, int(mapped), 0)
+                by_column = rows if x.ndim - mapped == 2 else rows[..., None]
+                blurring.refuse_before_rounding(f"argument {k}", by_column)
 
     def own(self) -> list[np.ndarray]:
         return [x for x, mapped in zip(self.leaves, self.mapped, strict=True) if mapped]

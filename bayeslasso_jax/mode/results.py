@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks, compensated, labels, precision
-from bayeslasso_jax.data import as_matrix, narrow, new_rows_blurred
+from bayeslasso_jax import blurring, checks, compensated, labels, precision
+from bayeslasso_jax.data import as_matrix, narrow
 from bayeslasso_jax.status import Status
 from bayeslasso_jax.tracing import compiled, is_traced
 
@@ -68,9 +68,7 @@ class _Linear:
         traced, the sum is taken in float64, and is returned as NumPy if JAX would round it.
         """
         X = as_matrix(labels.match_columns("X", X, self.names), "X", self.coef.shape[-1])
-        coef = self.coef if is_traced(self.coef) else np.asarray(self.coef)
-        used = (coef != 0).reshape(-1, X.shape[1]).any(0)
-        blurred = new_rows_blurred("X", X, used, self.names)
+        blurred = blurring.in_prediction("X", X, self.coef, self.names)
         own, lost = Remainder(self.coef, self.intercept), self.remainder or Remainder(0, 0)
         if checks.float_dtype() == np.float32 and not is_traced((self, X)):
             coef, intercept = (

@@ -4,19 +4,18 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 from jax import Array
 
-from bayeslasso_jax import checks
-from bayeslasso_jax.data import FEWEST_ROWS, as_matrix, as_outcome, refuse_coarse
+from bayeslasso_jax import blurring, checks
+from bayeslasso_jax.data import as_matrix, as_outcome
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.labels import column_names, match_rows, row_index
 from bayeslasso_jax.posterior.noise import NoisePrior, NoiseVariance, default_noise, read_noise
 from bayeslasso_jax.posterior.target import read_prior, resolve_prior
 from bayeslasso_jax.posterior.whitening import Affine, Coefficients, Flat, Geometry
 from bayeslasso_jax.priors import Prior
-from bayeslasso_jax.tracing import is_traced, precise
+from bayeslasso_jax.tracing import precise
 
 
 @precise
@@ -49,15 +48,9 @@ def model(
     likelihood, names = get_family(family), column_names(X)
     y, X = match_rows("y", y, row_index(X)), as_matrix(X)
     y = y if y is None else as_outcome(y, len(X), likelihood)
-    for name, values in {"X": X, "y": y}.items():
-        seen = values is not None and not is_traced(values) and len(values) >= FEWEST_ROWS
-        if seen and fit_intercept and checks.float_dtype() == np.float32:
-            refuse_coarse(
-                name,
-                values,
-                "Subtract its mean, or turn on float64.",
-                names if name == "X" else None,
-            )
+    if fit_intercept:
+        blurring.refuse_before_rounding("X", X, names)
+        blurring.refuse_before_rounding("y", () if y is None else y)
     X = checks.as_float("X", X)
     checks.require_finite_columns(X, names)
     X, (n, p) = jnp.asarray(X), X.shape

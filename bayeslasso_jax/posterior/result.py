@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks, labels, precision
-from bayeslasso_jax.data import Data, as_matrix, new_rows_blurred
+from bayeslasso_jax import blurring, checks, labels, precision
+from bayeslasso_jax.data import Data, as_matrix
 from bayeslasso_jax.posterior import driver, export, prediction, selection
 from bayeslasso_jax.posterior.draws import Draws
 from bayeslasso_jax.posterior.summary import Summary, Trouble, not_mixed, screen, summarise
@@ -97,7 +97,7 @@ class Posterior:
         if X is not None:
             X = labels.match_columns("X", X, self.names)
             rows = as_matrix(X, "X", draws.X.shape[1])
-            new_rows_blurred("X", rows, draws.coef.any(0), self.names)
+            blurring.in_prediction("X", rows, draws.coef.mean(0), self.names)
             rows = np.asarray(rows, np.float64)
             checks.require_finite_columns(rows, labels.column_names(X))
             rows = rows - draws.x_shift

@@ -6,12 +6,13 @@ Each is a mean deviance: the squared error, or twice the log loss for a binomial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from bayeslasso_jax import checks, labels, linalg
-from bayeslasso_jax.data import as_matrix, as_outcome, new_rows_blurred
+from bayeslasso_jax import blurring, checks, labels, linalg
+from bayeslasso_jax.data import as_matrix, as_outcome
 from bayeslasso_jax.mode import path
 from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, match_folds
 from bayeslasso_jax.mode.hessian import independent_factor, support_rank
@@ -47,9 +48,8 @@ def holdout_loss(X: Any, y: Any, lam: ArrayLike, X_test: Any, y_test: Any, **opt
     checks.require_finite("X_test", X_test)
     data, solution = inputs.data, path.fit_one(inputs, path.read_lam(lam))
     path.raise_for(solution.status, X)
-    blurred = new_rows_blurred("X_test", X_test, solution.coef != 0) | new_rows_blurred(
-        "y_test", y_test
-    )
+    blurred = blurring.in_prediction("X_test", X_test, solution.coef)
+    blurred |= blurring.in_prediction("y_test", y_test[:, None], np.ones(1))
     y_test = checks.as_float("y_test", y_test - data.y_shift)
     loss = inputs.family.loss(y_test, solution.predict(X_test - data.x_shift))
     return 2 * jnp.mean(loss) * jnp.where(blurred, jnp.nan, 1)
