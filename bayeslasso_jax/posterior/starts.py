@@ -202,6 +202,8 @@ def _survey(target: Target, strategy: str, key: Array, ranks: Array) -> tuple[St
         return lax.cummax(height, reverse=True) - height
 
     deficit = jnp.fmax(behind(down), behind(up)[::-1])
+    # Judging a narrow mode from half a step away can misjudge it, and its rival, by this much.
+    deficit = jnp.maximum(deficit - dof * jnp.asarray(jnp.gradient(ladder)) ** 2 / 2, 0)
     if strategy == "coordinate" and target.prior.local_scale() is None:
         # Where X can fit y, these weights are too noisy to rule out the plateau at small σ.
         deficit = jnp.where((system.floor > 0) | _is_summit(down), deficit, jnp.inf)

@@ -66,6 +66,27 @@ def test_two_modes_of_like_size_are_not_called_mixed(method, chains, odds):
     assert not summary.mixed and "modes at sigma" in summary.verdict
 
 
+def test_nor_are_they_when_each_is_narrower_than_a_step_of_the_ladder():
+    n = 100_000
+    column, noise = np.random.default_rng(n).normal(size=(2, n))
+    centred = column - column.mean()
+
+    def odds(slope):
+        y = slope * centred + noise - noise.mean()
+        best, size = centred @ y / (centred @ centred), centred @ centred
+        floor = np.sum((y - best * centred) ** 2)
+        masses = []
+        for grid in (best + np.linspace(-0.1, 0.1, 4001), np.linspace(-20, 200, 4001)):
+            height = -(grid**2) / 2 - (n - 1) / 2 * np.log(floor + size * (grid - best) ** 2)
+            masses.append(special.logsumexp(height) + np.log(grid[1] - grid[0]))
+        return masses[0] - masses[1]
+
+    y = optimize.brentq(odds, 1000, 2000) * column + noise
+    for seed in range(8):
+        posterior = bl.sample(jax.random.key(seed), column[:, None], y, priors.Gaussian(1.0))
+        assert "modes at sigma" in posterior.summary().verdict
+
+
 def test_a_mode_between_the_two_is_found():
     X = np.random.default_rng(1).normal(size=TALL) * np.r_[1000, np.ones(11)]
     # Fitting the first effect costs 100 nats and gains about 280; the second costs 1,000 for 410.
