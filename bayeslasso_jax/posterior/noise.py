@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
-from bayeslasso_jax import checks
+from bayeslasso_jax import checks, precision
 from bayeslasso_jax.data import centre
 from bayeslasso_jax.families import Family
 
@@ -79,7 +79,7 @@ class NoiseVariance(dist.Distribution):
 def read_noise(sigma2: Any, family: Family) -> NoisePrior | None:
     """Check ``sigma2``. None stands for the default, which needs y."""
     if isinstance(sigma2, NoisePrior):
-        return sigma2
+        return precision.in_working_precision(sigma2)
     if not family.quadratic:
         if sigma2 is not None:
             raise ValueError("sigma2 must be None: a binomial outcome has no noise variance")

@@ -187,7 +187,9 @@ def test_vmap_over_data_sets_flags_only_the_bad_member():
     batch = jax.jit(jax.vmap(draw, (0, 0, None)))(Xs, ys, prior)
     assert batch.status.tolist() == [0, bl.Status.INVALID_INPUT, 0]
     assert np.isnan(batch.coef[1]).all() and np.isnan(batch.sigma[1]).all()
-    assert_allclose(batch.coef[2], draw(Xs[2], ys[2], prior).coef, atol=tol(1e-8, 1e-2))
+    # A direct call draws its random numbers in float64, so in float32 only a trace has the same.
+    alone = tol(draw, jax.jit(draw))(Xs[2], ys[2], prior)
+    assert_allclose(batch.coef[2], alone.coef, atol=tol(1e-8, 1e-2))
     with pytest.raises(ValueError, match="one finished posterior"):
         batch.summary()
 
