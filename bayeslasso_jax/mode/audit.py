@@ -206,16 +206,16 @@ def _tighten(
         return now.turn < jnp.where(jnp.any(now.left_out), 5, 2)
 
     def finish(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        none = jnp.zeros_like(nearly_free)
-        blank = _Refinement(dual, jnp.zeros(()), none, 0 * probe, 1 - state[1].astype(jnp.int32))
+        gap, pending = state
+        # The turn is 0. Deriving it from the state keeps XLA from moving this work out of the loop.
+        turn, none = 1 - pending.astype(jnp.int32), jnp.zeros_like(nearly_free)
+        blank = _Refinement(dual, jnp.zeros(()), none, 0 * probe, turn)
         end = lax.while_loop(unfinished, advance, blank)
         apart = curvature @ centred(end.blend) ** 2 + point.ridge @ end.blend**2
         flatness = jnp.sum(curvature) / jnp.sum(problem.weights)
         repeats = apart <= flatness * jnp.sum((2 * point.column_error * end.blend) ** 2)
         settled = nearly_free & (repeats | ~end.left_out)
-        return jnp.fmin(state[0], _bound(problem, point, end.dual, settled, end.unsettled)), ~state[
-            1
-        ]
+        return jnp.fmin(gap, _bound(problem, point, end.dual, settled, end.unsettled)), ~pending
 
     # A loop that runs at most once, because under vmap a branch would always be taken.
     return lax.while_loop(lambda state: state[1], finish, (gap, loose))[0]
