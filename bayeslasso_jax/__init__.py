@@ -4,9 +4,9 @@ from bayeslasso_jax import conventions, priors
 from bayeslasso_jax.batch import batched
 from bayeslasso_jax.brownian import BrownianExit, Wiener, polya_gamma, simulate_exit
 from bayeslasso_jax.mode import cross_validate, lam_max, lasso, lasso_path, relaxed_lasso, ridge
-from bayeslasso_jax.normal_means import LaplacePosterior, ridge_shrink, soft_threshold
+from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError, Status
 from bayeslasso_jax.posterior import Gibbs, Posterior, model, sample
-from bayeslasso_jax.status import NotMixedWarning, NumericalError, Status
+from bayeslasso_jax.posterior.normal_means import LaplacePosterior, ridge_shrink, soft_threshold
 from bayeslasso_jax.tuning import (
     alo_loss,
     cv_loss,

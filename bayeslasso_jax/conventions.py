@@ -6,7 +6,7 @@ Each converter works on numbers and arrays, and is differentiable.
 
 from typing import Any
 
-from bayeslasso_jax import checks
+from bayeslasso_jax.inputs import checks
 
 
 def _positive(**values: Any) -> None:

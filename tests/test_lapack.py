@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from bayeslasso_jax import lapack, linalg
 from bayeslasso_jax.batch.primitives import not_known_safe
+from bayeslasso_jax.numerics import lapack, linalg
 from tests.precision import tol
 
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU calls LAPACK")

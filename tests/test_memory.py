@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import bayeslasso_jax as bl
-from bayeslasso_jax import memory
-from bayeslasso_jax.posterior import driver
+from bayeslasso_jax.numerics import memory
+from bayeslasso_jax.posterior.sampling import driver
 
 MB = 10**6
 

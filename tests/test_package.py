@@ -14,19 +14,8 @@ import bayeslasso_jax
 ROOT = Path(bayeslasso_jax.__file__).parent
 LAYERS = [
     {"brownian"},
-    {"tracing", "status", "checks", "linalg", "conventions", "normal_tail", "normal_means"}
-    | {
-        "families",
-        "data",
-        "priors",
-        "lapack",
-        "progress",
-        "labels",
-        "precision",
-        "memory",
-        "compensated",
-        "blurring",
-    },
+    {"numerics"},
+    {"inputs", "families", "priors", "penalties", "designs", "conventions"},
     {"mode"},
     {"posterior"},
     {"tuning"},

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeslasso_jax import blurring, labels
+from bayeslasso_jax.inputs import blurring, labels
 
 
 def _is_key(leaf: Any) -> bool:

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from bayeslasso_jax import checks
 from bayeslasso_jax.batch.arguments import Arguments
 from bayeslasso_jax.batch.program import Program, fit_program
-from bayeslasso_jax.tracing import is_traced
+from bayeslasso_jax.inputs import checks
+from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics.tracing import is_traced
 
 
 def batched(
@@ -58,7 +59,7 @@ def batched(
             mesh = Mesh(np.array(jax.devices() if devices is None else devices), ("members",))
             arguments = Arguments(args, in_axes)
             share = math.ceil(arguments.size / mesh.size)
-            signature = (arguments.signature(), mesh, checks.float_dtype())
+            signature = (arguments.signature(), mesh, float_dtype())
             program = programs.get(signature)
             if program is None or not (chunk_size or program.suits(share)):
                 program = programs[signature] = fit_program(fn, arguments, mesh, chunk_size, memory)

@@ -9,7 +9,7 @@ from typing import Any
 
 from jax.extend.core import jaxprs_in_params
 
-from bayeslasso_jax import lapack
+from bayeslasso_jax.numerics import lapack
 
 CALLBACKS = frozenset({"debug_callback", "debug_print", "io_callback", "pure_callback"})
 

@@ -11,12 +11,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bayeslasso_jax import lapack
 from bayeslasso_jax.batch.arguments import Arguments, unwrap_keys, wrap_keys
 from bayeslasso_jax.batch.primitives import CALLBACKS, not_known_safe
 from bayeslasso_jax.batch.splitting import one_matrix_at_a_time
-from bayeslasso_jax.memory import available_bytes
-from bayeslasso_jax.progress import progress_bar
+from bayeslasso_jax.numerics import lapack
+from bayeslasso_jax.numerics.memory import available_bytes
+from bayeslasso_jax.numerics.progress import progress_bar
 
 _SPLIT, _WHOLE = PartitionSpec("members"), PartitionSpec()
 _MOST_ON_ACCELERATOR = 16384

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 
-from bayeslasso_jax import checks
+from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.report.analysis import DEFAULT_DRAWS, PRIORS, Settings
 
 

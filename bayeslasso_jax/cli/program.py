@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Sequence
 
 from bayeslasso_jax.cli import cache, demo, exit_time, fit
+from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError
 from bayeslasso_jax.report import version
 from bayeslasso_jax.report.text import printable
-from bayeslasso_jax.status import NotMixedWarning, NumericalError
 
 _COMMANDS = {
     "demo": (demo, "the lasso beside the posterior, on the diabetes data"),

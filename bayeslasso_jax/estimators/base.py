@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bayeslasso_jax import labels
+from bayeslasso_jax.inputs import labels
 
 _FLOATS = [np.float64, np.float32]
 """Data in float32 are left so, for the fit to see whether that has blurred a column."""

@@ -9,8 +9,8 @@ from scipy.special import log_expit, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, gen_batches
 
-from bayeslasso_jax import precision
 from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
+from bayeslasso_jax.numerics import precision
 from bayeslasso_jax.posterior import sample
 from bayeslasso_jax.priors import Prior
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from bayeslasso_jax import checks, mode
+from bayeslasso_jax import mode
 from bayeslasso_jax.estimators.base import Regressor
 from bayeslasso_jax.estimators.penalised import (
     Penalised,
@@ -16,6 +16,7 @@ from bayeslasso_jax.estimators.penalised import (
     read_l1_ratio,
     read_sample_weight,
 )
+from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.mode.path import default_lams
 from bayeslasso_jax.mode.problem import read_inputs
 

@@ -5,8 +5,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from bayeslasso_jax import checks, labels, mode
+from bayeslasso_jax import mode
 from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
+from bayeslasso_jax.inputs import checks, labels
 
 
 class Penalised(LinearModel):

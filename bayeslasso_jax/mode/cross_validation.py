@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks, labels
-from bayeslasso_jax.data import centre
+from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.inputs.data import centre
 from bayeslasso_jax.mode import path
 from bayeslasso_jax.mode.problem import Inputs, read_inputs, takes_options
 from bayeslasso_jax.mode.results import Path
-from bayeslasso_jax.precision import direct_in_float64
-from bayeslasso_jax.tracing import compiled, is_traced, runs_in_lockstep
+from bayeslasso_jax.numerics.precision import direct_in_float64
+from bayeslasso_jax.numerics.tracing import compiled, is_traced, runs_in_lockstep
 
 
 class CrossValidation(NamedTuple):

@@ -6,11 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bayeslasso_jax import checks, precision
+from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.mode import path
 from bayeslasso_jax.mode.problem import prepare, read_inputs, takes_options
 from bayeslasso_jax.mode.results import Path, Solution
-from bayeslasso_jax.precision import direct_in_float64
+from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics.precision import direct_in_float64
 
 
 @takes_options

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks, compensated, labels, precision
+from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.mode import working_set
-from bayeslasso_jax.mode.audit import audit
 from bayeslasso_jax.mode.certificate import MOST_EXCUSED, allowance
-from bayeslasso_jax.mode.implicit import with_derivative
 from bayeslasso_jax.mode.problem import Inputs, Problem, Units, default_tol, prepare
 from bayeslasso_jax.mode.results import Fit, Path, Remainder, Solution
-from bayeslasso_jax.status import Status, raise_on_failure
-from bayeslasso_jax.tracing import compiled, is_traced
+from bayeslasso_jax.mode.sequential.audit import audit
+from bayeslasso_jax.mode.sequential.implicit import with_derivative
+from bayeslasso_jax.numerics import compensated, precision
+from bayeslasso_jax.numerics.status import Status, raise_on_failure
+from bayeslasso_jax.numerics.tracing import compiled, is_traced
 
 
 def read_lams(lams: Any) -> Array:

@@ -11,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import checks, labels, linalg
-from bayeslasso_jax.data import Data, as_data, centre, column_norms
 from bayeslasso_jax.families import Family, get_family
-from bayeslasso_jax.status import input_status
-from bayeslasso_jax.tracing import compiled, is_traced
+from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.inputs.data import Data, as_data, centre, column_norms
+from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics.status import input_status
+from bayeslasso_jax.numerics.tracing import compiled, is_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -110,7 +112,7 @@ class Units(NamedTuple):
 
 
 def default_tol() -> float:
-    return 1e-10 if checks.float_dtype() == np.float64 else 1e-5
+    return 1e-10 if float_dtype() == np.float64 else 1e-5
 
 
 def read_inputs(

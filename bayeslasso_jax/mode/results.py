@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import blurring, checks, compensated, labels, precision
-from bayeslasso_jax.data import as_matrix, narrow
-from bayeslasso_jax.status import Status
-from bayeslasso_jax.tracing import compiled, is_traced
+from bayeslasso_jax.inputs import blurring, labels
+from bayeslasso_jax.inputs.data import as_matrix, narrow
+from bayeslasso_jax.numerics import compensated, precision
+from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics.status import Status
+from bayeslasso_jax.numerics.tracing import compiled, is_traced
 
 
 class Remainder(NamedTuple):
@@ -70,7 +72,7 @@ class _Linear:
         X = as_matrix(labels.match_columns("X", X, self.names), "X", self.coef.shape[-1])
         blurred = blurring.in_prediction("X", X, self.coef, self.names)
         own, lost = Remainder(self.coef, self.intercept), self.remainder or Remainder(0, 0)
-        if checks.float_dtype() == np.float32 and not is_traced((self, X)):
+        if float_dtype() == np.float32 and not is_traced((self, X)):
             coef, intercept = (
                 np.asarray(a, float) + np.asarray(b) for a, b in zip(own, lost, strict=True)
             )

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeslasso_jax.mode import newton, runs
 from bayeslasso_jax.mode.certificate import certify, fit_from_gram, fit_from_rows, pressure
 from bayeslasso_jax.mode.problem import Problem
-from bayeslasso_jax.mode.proximal import first_guess
-from bayeslasso_jax.status import Status
-from bayeslasso_jax.tracing import compiled, is_traced, one_at_a_time_on_cpu
+from bayeslasso_jax.mode.sequential import newton, runs
+from bayeslasso_jax.mode.sequential.proximal import first_guess
+from bayeslasso_jax.numerics.status import Status
+from bayeslasso_jax.numerics.tracing import compiled, is_traced, one_at_a_time_on_cpu
 
 _LAMS_PER_ROUND = 20
 _CROWDED = 0.7

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayeslasso_jax import checks
 from bayeslasso_jax.brownian import BrownianExit
 from bayeslasso_jax.brownian.sampling import ExitSample
 from bayeslasso_jax.brownian.stepping import Barrier, SimulatedExit
+from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.plots.canvas import BLUE, GREY, ORANGE, prepare
 
 

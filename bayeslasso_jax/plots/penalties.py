@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from bayeslasso_jax import checks
-from bayeslasso_jax.labels import read_names
+from bayeslasso_jax.inputs import checks
+from bayeslasso_jax.inputs.labels import read_names
 from bayeslasso_jax.mode.cross_validation import CrossValidation
 from bayeslasso_jax.mode.results import Path
-from bayeslasso_jax.normal_means import LaplacePosterior, ridge_shrink
 from bayeslasso_jax.plots.canvas import BLUE, GREEN, GREY, ORANGE, prepare, shorten
+from bayeslasso_jax.posterior.normal_means import LaplacePosterior, ridge_shrink
 from bayeslasso_jax.tuning.descent import History, Tuned
 from bayeslasso_jax.tuning.marginal import EmpiricalBayes
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayeslasso_jax import checks, labels
+from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.mode import Solution
 from bayeslasso_jax.plots.canvas import BLUE, GREY, ORANGE, new_axes, prepare, shorten
 from bayeslasso_jax.posterior import Posterior
-from bayeslasso_jax.posterior.draws import interval_ends
+from bayeslasso_jax.posterior.questions.draws import interval_ends
 
 _COEFFICIENTS_TRACED = 3
 _TITLES = {"sigma": "noise sd (sigma)", "scale": "prior scale"}

@@ -10,14 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import blurring, checks, labels, precision
-from bayeslasso_jax.data import Data, as_matrix
-from bayeslasso_jax.posterior import driver, export, prediction, selection
-from bayeslasso_jax.posterior.draws import Draws
-from bayeslasso_jax.posterior.summary import Summary, Trouble, not_mixed, screen, summarise
+from bayeslasso_jax.inputs import blurring, checks, labels
+from bayeslasso_jax.inputs.data import Data, as_matrix
+from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_failure
+from bayeslasso_jax.numerics.tracing import compiled, is_traced
+from bayeslasso_jax.posterior.questions import export, prediction, selection
+from bayeslasso_jax.posterior.questions.draws import Draws
+from bayeslasso_jax.posterior.questions.summary import (
+    Summary,
+    Trouble,
+    not_mixed,
+    screen,
+    summarise,
+)
+from bayeslasso_jax.posterior.sampling import driver
 from bayeslasso_jax.priors import Prior
-from bayeslasso_jax.status import NotMixedWarning, Status, raise_on_failure
-from bayeslasso_jax.tracing import compiled, is_traced
 
 _DRAWS = ("coef", "intercept", "sigma", "scale", "local_scales")
 

@@ -15,10 +15,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from bayeslasso_jax import checks, labels
 from bayeslasso_jax.families import Family
+from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.priors.hyperpriors import ShareExplained
-from bayeslasso_jax.tracing import is_traced
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

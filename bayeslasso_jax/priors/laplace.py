@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
-from bayeslasso_jax import checks
 from bayeslasso_jax.brownian.passage import passage_time
+from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.priors.base import Prior
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from bayeslasso_jax import priors
 from bayeslasso_jax.mode.cross_validation import CrossValidation, cross_validate
+from bayeslasso_jax.numerics.status import NumericalError
 from bayeslasso_jax.posterior import Posterior, sample
-from bayeslasso_jax.posterior.selection import Selection
-from bayeslasso_jax.posterior.summary import MAX_R_HAT, MIN_ESS_PER_CHAIN, Summary
-from bayeslasso_jax.status import NumericalError
+from bayeslasso_jax.posterior.questions.selection import Selection
+from bayeslasso_jax.posterior.questions.summary import MAX_R_HAT, MIN_ESS_PER_CHAIN, Summary
 
 PRIORS: dict[str, type[priors.Prior]] = {
     "laplace": priors.Laplace,

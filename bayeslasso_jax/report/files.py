@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeslasso_jax.posterior.export import to_datatree
-from bayeslasso_jax.posterior.prediction import Prediction
+from bayeslasso_jax.posterior.questions.export import to_datatree
+from bayeslasso_jax.posterior.questions.prediction import Prediction
 from bayeslasso_jax.report import version
 from bayeslasso_jax.report.analysis import Analysis
 from bayeslasso_jax.tables import Design

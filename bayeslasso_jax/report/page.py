@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy.special import xlogy
 
 from bayeslasso_jax import plots
-from bayeslasso_jax.posterior.draws import interval_ends
+from bayeslasso_jax.posterior.questions.draws import interval_ends
 from bayeslasso_jax.report import version
 from bayeslasso_jax.report.analysis import Analysis
 from bayeslasso_jax.report.files import Findings, predictions_frame

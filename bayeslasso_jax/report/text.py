@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayeslasso_jax.posterior.prediction import Prediction
-from bayeslasso_jax.posterior.summary import DRAW_MORE
+from bayeslasso_jax.posterior.questions.prediction import Prediction
+from bayeslasso_jax.posterior.questions.summary import DRAW_MORE
 from bayeslasso_jax.report.analysis import Analysis
 
 _ROWS_SHOWN = 30

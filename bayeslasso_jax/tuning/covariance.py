@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 
+from bayeslasso_jax.numerics.tracing import compiled, is_traced, precise
 from bayeslasso_jax.posterior import Posterior, sample
-from bayeslasso_jax.posterior.noise import default_noise
-from bayeslasso_jax.posterior.target import Request, read_request, resolve_prior
+from bayeslasso_jax.posterior.density.noise import default_noise
+from bayeslasso_jax.posterior.density.target import Request, read_request, resolve_prior
 from bayeslasso_jax.priors import Prior
-from bayeslasso_jax.tracing import compiled, is_traced, precise
 
 _NUMBERS_AT_ONCE = 2**22
 

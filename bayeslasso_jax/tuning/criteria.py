@@ -11,16 +11,17 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from bayeslasso_jax import blurring, checks, labels, linalg
-from bayeslasso_jax.data import as_matrix, as_outcome
+from bayeslasso_jax.inputs import blurring, checks, labels
+from bayeslasso_jax.inputs.data import as_matrix, as_outcome
 from bayeslasso_jax.mode import path
 from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, match_folds
-from bayeslasso_jax.mode.hessian import independent_factor, support_rank
-from bayeslasso_jax.mode.newton import weighted_design
 from bayeslasso_jax.mode.problem import Inputs, prepare, read_inputs, takes_options
 from bayeslasso_jax.mode.results import Solution
-from bayeslasso_jax.precision import direct_in_float64
-from bayeslasso_jax.tracing import compiled
+from bayeslasso_jax.mode.sequential.hessian import independent_factor, support_rank
+from bayeslasso_jax.mode.sequential.newton import weighted_design
+from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.numerics.precision import direct_in_float64
+from bayeslasso_jax.numerics.tracing import compiled
 
 
 @takes_options

@@ -9,13 +9,13 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from bayeslasso_jax import checks, labels
+from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.mode import path
 from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, match_folds, train_without
 from bayeslasso_jax.mode.problem import Inputs, prepare, read_inputs, takes_options
 from bayeslasso_jax.mode.results import Solution
-from bayeslasso_jax.precision import direct_in_float64
-from bayeslasso_jax.tracing import compiled
+from bayeslasso_jax.numerics.precision import direct_in_float64
+from bayeslasso_jax.numerics.tracing import compiled
 from bayeslasso_jax.tuning.groups import read_groups
 
 Parameters = dict[str, Array]

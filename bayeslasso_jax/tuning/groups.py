@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeslasso_jax.tracing import is_traced
+from bayeslasso_jax.numerics.tracing import is_traced
 
 
 def read_groups(groups: Any, p: int) -> tuple[np.ndarray, int]:

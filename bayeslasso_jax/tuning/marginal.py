@@ -9,15 +9,15 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from bayeslasso_jax import checks, labels
-from bayeslasso_jax.posterior.gibbs import GibbsSampler
-from bayeslasso_jax.posterior.sampling import read_strategy, refuse_derivatives
-from bayeslasso_jax.posterior.starts import neutral_start
-from bayeslasso_jax.posterior.target import Request, prepare, read_request
-from bayeslasso_jax.precision import direct_in_float64
+from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.numerics.precision import direct_in_float64
+from bayeslasso_jax.numerics.status import Status, raise_on_failure
+from bayeslasso_jax.numerics.tracing import compiled
+from bayeslasso_jax.posterior.density.target import Request, prepare, read_request
+from bayeslasso_jax.posterior.entry import read_strategy, refuse_derivatives
+from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
+from bayeslasso_jax.posterior.sampling.starts import neutral_start
 from bayeslasso_jax.priors import Prior
-from bayeslasso_jax.status import Status, raise_on_failure
-from bayeslasso_jax.tracing import compiled
 from bayeslasso_jax.tuning.groups import read_groups
 
 _SWEEPS_PER_STEP = 4

@@ -69,7 +69,8 @@ def test_a_closed_pipe_is_quiet_and_the_cache_is_private(tmp_path):
 def test_startup_is_light_and_ctrl_c_is_clean():
     script = """
 import signal, sys
-from bayeslasso_jax.cli import demo, main
+from bayeslasso_jax.cli import demo
+from bayeslasso_jax.cli import main
 assert not {"sklearn", "pandas", "matplotlib"} & set(sys.modules)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 demo.run = lambda _: signal.raise_signal(signal.SIGINT)

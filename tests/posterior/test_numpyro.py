@@ -22,7 +22,7 @@ from scipy import integrate, stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
-from bayeslasso_jax.posterior.whitening import Affine, _AffineTransform
+from bayeslasso_jax.posterior.density.whitening import Affine, _AffineTransform
 from tests.precision import tol
 from tests.problems import TALL, regression
 

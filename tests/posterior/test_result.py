@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
-from bayeslasso_jax.posterior.summary import Trouble, screen
+from bayeslasso_jax.posterior.questions.summary import Trouble, screen
 from tests.problems import TALL, regression
 
 KEY = jax.random.key(0)

@@ -13,7 +13,7 @@ from scipy import stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
-from bayeslasso_jax.posterior import systems
+from bayeslasso_jax.posterior.gibbs import systems
 from tests.precision import tol
 from tests.problems import TALL, WIDE, regression
 

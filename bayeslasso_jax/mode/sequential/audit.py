@@ -1,0 +1,221 @@
+"""A duality gap that is a true bound in float32.
+
+The solver's own certificate forgives a gradient that is within rounding of its threshold. In
+float32 that rounding can be as large as the threshold, so each solution is judged again here, with
+every rounding error counted against it: those of the sums, of the data and of the result.
+
+Any residual gives a lower bound on the minimum once it is scaled to be feasible. The residual at
+the solution is tried first. Where that bound is loose, the residual is moved by Newton steps on the
+support, which cancel the error that rounding the coefficients leaves in the gradient.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayeslasso_jax.mode.certificate import MOST_EXCUSED
+from bayeslasso_jax.mode.problem import Problem, Units
+from bayeslasso_jax.mode.sequential.hessian import solve_on_support, support_rank
+from bayeslasso_jax.mode.working_set import Rows
+from bayeslasso_jax.numerics.status import Status
+from bayeslasso_jax.numerics.tracing import one_at_a_time_on_cpu
+
+_BLOCK = 128
+_NEARLY_FREE = 300
+"""A threshold under this many errors of the gradient is too small to scale the residual to."""
+
+
+class _Point(NamedTuple):
+    """A solution at one λ, with the loss's derivatives there."""
+
+    thresholds: Array
+    ridge: Array
+    coef: Array
+    loss: Array
+    residual: Array
+    curvature: Array
+    column_error: Array
+    gradient_error: Array
+    eta_error: Array
+    """A bound on the weighted norm of the error in the linear predictor."""
+
+
+class _Dual(NamedTuple):
+    """The residual and its gradient, to first order, after the coefficients move by ``step``."""
+
+    step: Array
+    change: Array
+    gradient: Array
+    level: Array
+    """What rounding has left of the gradient in the intercept, over the root of its curvature."""
+
+
+def audit(problem: Problem, units: Units, lams: Array, l2: Array, rows: Rows) -> Rows:
+    """``rows`` with true gaps. A solution whose gap is too large is no longer OK."""
+    problem, units, lams, l2 = lax.stop_gradient((problem, units, lams, l2))
+    each = jax.vmap(_gap, (None, None, 0, 0, 0))
+    gap = each(problem, units, lams, jnp.broadcast_to(l2, lams.shape), rows)
+    accepted = gap <= MOST_EXCUSED * problem.tol * problem.null_objective
+    refuted = (rows.status == Status.OK.value) & ~accepted
+    return rows._replace(
+        gap=gap, status=jnp.where(refuted, Status.NOT_CONVERGED.value, rows.status)
+    )
+
+
+def _gap(problem: Problem, units: Units, lam: Array, l2: Array, row: Rows) -> Array:
+    point = _point(problem, units, lam, l2, row.coef, row.intercept)
+    dual = _dual(problem, point, jnp.zeros_like(row.coef))
+    gap = _bound(problem, point, dual, jnp.zeros(len(row.coef), bool), jnp.zeros(()))
+    loose = (row.status == Status.OK.value) & ~(gap <= problem.tol * problem.null_objective)
+    rank = support_rank(problem, lam, row.coef)
+    return one_at_a_time_on_cpu(_tighten)(problem, point, dual, rank, gap, loose)
+
+
+def _point(
+    problem: Problem, units: Units, lam: Array, l2: Array, coef: Array, intercept: Array
+) -> _Point:
+    family, weights, eps = problem.family, problem.weights, jnp.finfo(coef.dtype).eps
+    eta, root = problem.Z @ coef + intercept, jnp.sqrt(jnp.sum(weights))
+    thresholds, ridge = problem.thresholds(lam), l2 * problem.ridge
+    # The data were rounded before they were centred, and again as they were measured from their
+    # first row. A large mean or a large first row magnifies those errors.
+    first = jnp.argmax(weights)
+    magnified = 1 + root * (jnp.abs(units.x_mean) / units.x_norm + jnp.abs(problem.Z[first]))
+    y_offset = jnp.abs(units.y_mean) + jnp.abs(problem.y[first])
+    residual_norm = jnp.sqrt(weights @ family.residual(problem.y, eta) ** 2)
+    averaged = jnp.minimum(4 * lax.rsqrt(1.0 * jnp.count_nonzero(weights)), 1)
+    outcome = family.quadratic * (jnp.sqrt(2 * problem.null_objective) + root * y_offset)
+    return _Point(
+        thresholds,
+        ridge,
+        coef,
+        loss=weights @ family.loss(problem.y, eta) + 0.5 * ridge @ coef**2,
+        residual=problem.residual(eta),
+        curvature=weights * family.curvature(eta),
+        column_error=eps * magnified,
+        gradient_error=eps * residual_norm * (2 + averaged * magnified) * problem.usable,
+        eta_error=2 * eps * (magnified @ jnp.abs(coef) + root * jnp.abs(intercept) + outcome),
+    )
+
+
+def _in_blocks(residual: Array, Z: Array) -> Array:
+    """residual @ Z. In one long sum, the equal terms of an indicator would all round one way."""
+    whole = len(Z) - len(Z) % _BLOCK
+    blocks = residual[:whole].reshape(-1, _BLOCK), Z[:whole].reshape(-1, _BLOCK, Z.shape[1])
+    return jnp.sum(jnp.einsum("bi,bij->bj", *blocks), 0) + residual[whole:] @ Z[whole:]
+
+
+def _dual(problem: Problem, point: _Point, step: Array) -> _Dual:
+    """The intercept moves too, so that the residual sums to zero."""
+    mass = jnp.maximum(jnp.sum(point.curvature), jnp.finfo(step.dtype).tiny)
+    change = problem.Z @ step
+    change += problem.fit_intercept * jnp.sum(point.residual - point.curvature * change) / mass
+    if not problem.family.quadratic:
+        # Within this range the moved residual still belongs to probabilities between 0 and 1.
+        change = jnp.clip(change, -1, 1)
+    residual = point.residual - point.curvature * change
+    gradient = _in_blocks(residual, problem.Z) - point.ridge * (point.coef + step)
+    total = jnp.abs(jnp.sum(residual)) + 8 * jnp.finfo(step.dtype).eps * jnp.sum(jnp.abs(residual))
+    return _Dual(step, change, gradient, problem.fit_intercept * total * lax.rsqrt(mass))
+
+
+def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettled: Array) -> Array:
+    """The gap at the ``dual`` residual, scaled down until it is feasible.
+
+    The gradients of the ``settled`` columns count as on their thresholds. ``unsettled`` bounds the
+    length of the Newton step that would put them there.
+    """
+    thresholds, ridge, coef, curvature = point.thresholds, point.ridge, point.coef, point.curvature
+    gradient = jnp.where(settled, thresholds * jnp.sign(coef), dual.gradient)
+    error = jnp.where(settled, 0, point.gradient_error)
+    error += 16 * jnp.finfo(coef.dtype).eps * jnp.abs(gradient)
+    pull = problem.pull(gradient) + error
+    shrink = jnp.min(jnp.where(pull > thresholds, thresholds / pull, 1))
+
+    # The loss's share of the gap is at most a squared distance between two residuals. A quadratic
+    # loss needs only half of it, and the rest covers Newton steps that fall short.
+    def distance(shrink: Array | float) -> Array:
+        apart = (1 - shrink) * point.residual + shrink * curvature * dual.change
+        squares = jnp.sum(jnp.where(apart == 0, 0, apart * (apart / curvature)))
+        squares += ridge @ ((1 - shrink) * coef - shrink * dual.step) ** 2
+        length = jnp.sqrt(squares) + point.eta_error + dual.level + unsettled
+        return length**2
+
+    unscaled = distance(1.0)
+    scaled = jnp.fmin(distance(shrink), (1 - shrink) * point.loss + unscaled)
+    mismatch = jnp.abs(thresholds * jnp.sign(coef) - shrink * gradient) + error
+    gap = scaled + mismatch @ jnp.abs(coef)
+
+    # With a ridge every residual is feasible, at a price that is quadratic in the violations.
+    violation = jnp.abs(gradient - thresholds * jnp.sign(coef)) + error
+    violation = jnp.where(coef != 0, violation, jnp.maximum(pull - thresholds, 0))
+    price = jnp.sum(jnp.where(violation > 0, violation * (violation / ridge), 0)) / 2
+    return jnp.fmin(gap, (jnp.sqrt(unscaled) + jnp.sqrt(price)) ** 2)
+
+
+class _Refinement(NamedTuple):
+    dual: _Dual
+    unsettled: Array
+    left_out: Array
+    """Nearly free columns that the solve leaves out, because they seem to repeat others."""
+    blend: Array
+    """Those columns, less the combination of the others that is closest to them."""
+    turn: Array
+
+
+def _tighten(
+    problem: Problem, point: _Point, dual: _Dual, rank: Array, gap: Array, loose: Array
+) -> Array:
+    """The gap after two Newton steps on the residual, if it is ``loose``.
+
+    The second step also carries errors of the size that the gradient may have, so its length shows
+    what they can cost on columns that no threshold holds in place. If the steps leave such a column
+    out, three more solves find whether it truly repeats the others.
+    """
+    target, curvature = point.thresholds * jnp.sign(point.coef), point.curvature
+    nearly_free = (rank > 0) & (point.thresholds < _NEARLY_FREE * point.gradient_error)
+    pattern = np.random.default_rng(0).standard_normal(len(rank)).astype(target.dtype)
+    probe = jnp.where(nearly_free, pattern * point.gradient_error, 0)
+
+    def centred(blend: Array) -> Array:
+        column = problem.Z @ blend
+        return column - problem.fit_intercept * (curvature @ column) / jnp.sum(curvature)
+
+    # One loop serves both jobs, so that the solve is compiled once.
+    def advance(now: _Refinement) -> _Refinement:
+        newton = now.turn < 2
+        overlap = (curvature * centred(now.blend)) @ problem.Z + point.ridge * now.blend
+        push = jnp.where(newton, now.dual.gradient - target + now.turn * probe, overlap)
+        push = jnp.where(rank > 0, push, 0)
+        step = solve_on_support(problem, curvature, point.ridge, rank, push)
+        left_out = nearly_free & (step == 0)
+        stepped = _Refinement(
+            _dual(problem, point, now.dual.step + step),
+            2 * jnp.sqrt(jnp.abs(push @ step)) * jnp.any(nearly_free),
+            left_out,
+            left_out * pattern,
+            now.turn + 1,
+        )
+        projected = now._replace(blend=now.blend - step, turn=now.turn + 1)
+        return jax.tree.map(lambda a, b: jnp.where(newton, a, b), stepped, projected)
+
+    def unfinished(now: _Refinement) -> Array:
+        return now.turn < jnp.where(jnp.any(now.left_out), 5, 2)
+
+    def finish(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        gap, pending = state
+        # The turn is 0. Deriving it from the state keeps XLA from moving this work out of the loop.
+        turn, none = 1 - pending.astype(jnp.int32), jnp.zeros_like(nearly_free)
+        blank = _Refinement(dual, jnp.zeros(()), none, 0 * probe, turn)
+        end = lax.while_loop(unfinished, advance, blank)
+        apart = curvature @ centred(end.blend) ** 2 + point.ridge @ end.blend**2
+        flatness = jnp.sum(curvature) / jnp.sum(problem.weights)
+        repeats = apart <= flatness * jnp.sum((2 * point.column_error * end.blend) ** 2)
+        settled = nearly_free & (repeats | ~end.left_out)
+        return jnp.fmin(gap, _bound(problem, point, end.dual, settled, end.unsettled)), ~pending
+
+    # A loop that runs at most once, because under vmap a branch would always be taken.
+    return lax.while_loop(lambda state: state[1], finish, (gap, loose))[0]

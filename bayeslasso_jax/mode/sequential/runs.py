@@ -1,0 +1,71 @@
+"""Solves a run of λs on a few columns, each from the solution before it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayeslasso_jax.mode.problem import Problem
+from bayeslasso_jax.mode.sequential import newton, tableau
+from bayeslasso_jax.numerics import linalg
+
+
+class Run(NamedTuple):
+    """One row per λ, not yet certified. The rows before ``first`` are zero."""
+
+    coef: Array
+    intercept: Array
+    unbounded: Array
+
+
+def quadratic_run(problem: Problem, lams: Array, l2: Array, first: Array, start: Array) -> Run:
+    """Solve at lams[first:], handing one tableau from each λ to the next."""
+    gram, ridge = problem.form_gram(), l2 * problem.ridge
+
+    def advance(k: Array, state: tuple) -> tuple:
+        swept, coef, rows = state
+        gradient = problem.null_gradient - gram @ coef - ridge * coef
+        slack = 4 * problem.rounding(coef, jnp.zeros(()))
+        thresholds = problem.thresholds(lams[k])
+        swept, coef = tableau.minimise(swept, coef, gradient, thresholds, problem.positive, slack)
+        return swept, coef, lax.dynamic_update_index_in_dim(rows, coef, k, 0)
+
+    rows = jnp.zeros((len(lams), len(start)), start.dtype)
+    state = (tableau.unswept(linalg.add_diagonal(gram, ridge)), start, rows)
+    rows = lax.fori_loop(first, jnp.int32(len(lams)), advance, state)[2]
+    return Run(rows, jnp.zeros_like(lams), jnp.zeros(len(lams), bool))
+
+
+def newton_run(
+    problem: Problem, lams: Array, l2: Array, first: Array, start: newton.Iterate
+) -> Run:
+    """Solve at lams[first:], for any loss."""
+    reach = _reach(lams, first)
+
+    def advance(k: Array, state: tuple[newton.Iterate, Array, Array, Run]) -> tuple:
+        last, coef_before, intercept_before, rows = state
+        coef = last.coef + reach[k] * (last.coef - coef_before)
+        intercept = last.intercept + reach[k] * (last.intercept - intercept_before)
+        coef = jnp.where((reach[k] > 0) & (coef * last.coef > 0), coef, last.coef)
+        intercept = jnp.where(reach[k] > 0, intercept, last.intercept)
+        # Far along a direction with no optimum the gradient underflows, and would pass for zero.
+        guess = last._replace(
+            coef=jnp.where(last.unbounded, start.coef, coef),
+            intercept=jnp.where(last.unbounded, start.intercept, intercept),
+        )
+        found = newton.minimise(problem, lams[k], l2, guess)
+        pairs = zip(rows, found[:3], strict=True)
+        rows = Run(*(lax.dynamic_update_index_in_dim(old, new, k, 0) for old, new in pairs))
+        return found, last.coef, last.intercept, rows
+
+    rows = Run(*(jnp.zeros((len(lams), *part.shape), part.dtype) for part in start[:3]))
+    state = (start, start.coef, start.intercept, rows)
+    return lax.fori_loop(first, jnp.int32(len(lams)), advance, state)[-1]
+
+
+def _reach(lams: Array, first: Array) -> Array:
+    """How far to go on along the line through the last two solutions; 0 unless the λs are close."""
+    strides = jnp.log(jnp.roll(lams, 1) / lams)
+    ratio = strides / jnp.roll(strides, 1)
+    known = jnp.arange(len(lams)) >= first + 2
+    return jnp.where(known & (ratio > 0) & (ratio < 2) & (strides < 0.35), ratio, 0)

@@ -1,0 +1,1 @@
+"""What the layers above compute with: tracing, precision, linear algebra and stored programs."""

@@ -1,0 +1,106 @@
+"""The two kinds of call. A traced one follows JAX's precision; a direct one computes in float64."""
+
+import contextvars
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeslasso_jax.numerics.tracing import is_traced
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_FLOAT32 = np.finfo(np.float32)
+_will_round = contextvars.ContextVar("will_round", default=False)
+
+
+def float_dtype() -> np.dtype:
+    """The float type of JAX's current precision setting."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def is_direct(arguments: Any) -> bool:
+    """Whether nothing is traced. Inside ``jit``, work on constants is traced too."""
+    return not is_traced((arguments, jax.device_put(0)))
+
+
+def direct_in_float64(fn: Callable[P, R]) -> Callable[P, R]:
+    """Run a direct call of ``fn`` in float64, and give its result back in JAX's precision.
+
+    JAX's setting is overridden for this thread only, and only for the length of the call.
+    """
+
+    @functools.wraps(fn)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not is_direct((args, kwargs)):
+            return fn(*args, **kwargs)
+        rounds = float_dtype() == np.float32
+        token = _will_round.set(rounds)
+        try:
+            with jax.enable_x64(True):
+                result = fn(*args, **kwargs)
+        finally:
+            _will_round.reset(token)
+        return rounded(result) if rounds else result
+
+    return call
+
+
+def rounded(tree: Any) -> Any:
+    """Float64 results in float32. A part that has a ``rounded`` method keeps what it needs."""
+
+    def has_method(part: Any) -> bool:
+        return hasattr(part, "rounded")
+
+    def one(part: Any) -> Any:
+        return part.rounded() if has_method(part) else _to_float32(np.asarray(part))
+
+    return jax.tree.map(one, tree, is_leaf=has_method)
+
+
+def _to_float32(array: np.ndarray) -> Any:
+    """An array stays as it is, in NumPy, if rounding would make an entry zero or infinite."""
+    if array.dtype.kind == "f":
+        size = np.abs(array)
+        if np.any((size > _FLOAT32.max) & (size < np.inf) | (size < _FLOAT32.tiny) & (size > 0)):
+            return array
+    return jax.device_put(array)
+
+
+def will_round() -> bool:
+    """Whether the result of the direct call in progress is going to be rounded to float32."""
+    return _will_round.get()
+
+
+def round_up(value: Any) -> Any:
+    """For a bound that must still hold after the direct call in progress has been rounded."""
+    if not will_round() or not _FLOAT32.tiny < float(value) < _FLOAT32.max:
+        return value
+    nearest = np.float32(value)
+    return float(nearest if float(nearest) >= float(value) else np.nextafter(nearest, np.inf))
+
+
+def on_host(tree: Any) -> Any:
+    """The arrays in NumPy, where float64 survives pickling whatever JAX's setting is."""
+
+    def move(leaf: Any) -> Any:
+        is_array = isinstance(leaf, jax.Array)
+        is_key = is_array and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return np.asarray(leaf) if is_array and not is_key else leaf
+
+    return jax.tree.map(move, tree)
+
+
+def in_working_precision(tree: Any) -> Any:
+    """For an object, such as a prior, that may have been made under another precision."""
+
+    def convert(leaf: Any) -> Any:
+        if not hasattr(leaf, "dtype") or not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
+        return (leaf if is_traced(leaf) else np.asarray(leaf)).astype(float_dtype())
+
+    return jax.tree.map(convert, tree)

@@ -1,0 +1,1 @@
+"""The posterior as a density: its prior on the noise, its coordinates and its log joint."""

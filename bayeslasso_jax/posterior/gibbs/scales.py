@@ -1,0 +1,187 @@
+"""Gibbs updates of the two global scales, the prior's and the noise's, under any hyperprior."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayeslasso_jax.posterior.density.target import Target
+from bayeslasso_jax.posterior.gibbs import moves
+from bayeslasso_jax.posterior.gibbs.moves import Dice
+from bayeslasso_jax.posterior.gibbs.systems import Factor, GramForm, KernelForm
+from bayeslasso_jax.priors import Prior
+
+_REFLECTION = 0.9
+
+
+class Scales(NamedTuple):
+    log_scale: Array
+    log_sigma: Array
+
+    @property
+    def sigma(self) -> Array:
+        return jnp.exp(self.log_sigma)
+
+    def absolute(self, prior: Prior) -> Array:
+        """The prior's scale in the units of θ."""
+        return jnp.exp(self.log_scale + prior.noise_scaled * self.log_sigma)
+
+    def over_sigma(self, prior: Prior) -> Array:
+        """The prior's scale in units of σ, which is all that a factorisation depends on."""
+        return jnp.exp(self.log_scale - (not prior.noise_scaled) * self.log_sigma)
+
+    def shifted(self, scale_shift: Any, sigma_shift: Any) -> "Scales":
+        return Scales(self.log_scale + scale_shift, self.log_sigma + sigma_shift)
+
+
+def hyperprior_ratio(prior: Prior, now: Scales, shift: Any) -> Array:
+    if not prior.learns_scale:
+        return jnp.zeros(())
+    return prior.log_hyperprior(now.log_scale + shift) - prior.log_hyperprior(now.log_scale)
+
+
+def _taper_ratio(target: Target, now: Scales, shift: Array) -> Array:
+    return target.noise.log_taper(now.log_sigma + shift) - target.noise.log_taper(now.log_sigma)
+
+
+def _sigma_is_free(target: Target) -> bool:
+    """Whether σ can move while scale/σ stays put."""
+    return target.noise.known is None and (target.prior.noise_scaled or target.prior.learns_scale)
+
+
+def can_collapse(target: Target) -> bool:
+    """Whether the scale in units of σ can move at all."""
+    prior = target.prior
+    return prior.learns_scale or (target.noise.known is None and not prior.noise_scaled)
+
+
+def collapse(
+    target: Target,
+    form: GramForm | KernelForm,
+    dof: int,
+    start: Scales,
+    step: Array,
+    dice: Dice,
+    count: Array,
+) -> tuple[Scales, Factor, Array, Array]:
+    """Take ``count`` random-walk steps on log(scale/σ), with θ integrated out.
+
+    Where σ is free it moves in proportion to the misfit, which is as good as integrating it out.
+    Returns the scales, their factorisation, the factor by which the spreads have grown, and the
+    number of steps accepted.
+    """
+    prior, (shape, rate) = target.prior, target.noise.parameters()
+
+    def attempt(k: Array, carry: tuple[tuple, Array]) -> tuple[tuple, Array]:
+        now, factor, log_stretch = state = carry[0]
+        first, die = k == 0, dice.at(k)
+        shift = jnp.where(first, 0, step * die.stride())
+        proposal = form.factorise(jnp.exp(log_stretch + shift))
+        total, extra = form.system.floor + factor.misfit + 2 * rate, proposal.misfit - factor.misfit
+        if _sigma_is_free(target):
+            sigma_shift = 0.5 * jnp.log1p(extra / total)
+        else:
+            sigma_shift = jnp.zeros(()) if prior.learns_scale else -shift
+        sigma_shift = jnp.where(first, 0, sigma_shift)
+        scale_shift = shift + (not prior.noise_scaled) * sigma_shift
+        # Differences are formed before they are multiplied by n, for the sake of float32.
+        worse = total * jnp.expm1(-2 * sigma_shift) + extra * jnp.exp(-2 * sigma_shift)
+        log_ratio = (
+            (factor.half_logdet - proposal.half_logdet)
+            - (dof + 2 * shape) * sigma_shift
+            - 0.5 * worse / now.sigma**2
+            + hyperprior_ratio(prior, now, scale_shift)
+            + _taper_ratio(target, now, sigma_shift)
+        )
+        accepted = die.accepts(log_ratio) & ~first
+        moved = (now.shifted(scale_shift, sigma_shift), proposal, log_stretch + shift)
+        state = jax.tree.map(lambda a, b: jnp.where(accepted | first, a, b), moved, state)
+        return state, carry[1] + accepted
+
+    # The current point goes through the same loop, so that the factorisation is compiled once.
+    zero = jnp.zeros_like(start.log_sigma)
+    blank = jax.tree.map(lambda s: jnp.ones(s.shape, s.dtype), jax.eval_shape(form.factorise, zero))
+    (now, factor, log_stretch), taken = lax.fori_loop(
+        0, count + 1, attempt, ((start, blank, zero), zero)
+    )
+    return now, factor, jnp.exp(log_stretch), taken
+
+
+def _draw_sigma(
+    target: Target, count: Any, now: Scales, squares: Array, follows: int, dice: Dice
+) -> Scales:
+    """Update σ given ``count`` N(0, σ²) terms, while log(scale) moves ``follows`` times as far."""
+    shape, rate = target.noise.parameters()
+
+    def surplus(shift: Array) -> Array:
+        scale = hyperprior_ratio(target.prior, now, -follows * shift / 2) * abs(follows)
+        return scale + _taper_ratio(target, now, -shift / 2)
+
+    log_value = jnp.log(rate + squares / 2) - 2 * now.log_sigma
+    shift = moves.gamma_move(dice, log_value, jnp.asarray(shape + count / 2), surplus)
+    return now.shifted(-follows * shift / 2, -shift / 2)
+
+
+def draw_collapsed_sigma(
+    target: Target, dof: int, now: Scales, squares: Array, dice: Dice
+) -> Scales:
+    """Update σ with θ integrated out, holding scale/σ and so the factorisation."""
+    if not _sigma_is_free(target):
+        return now
+    return _draw_sigma(target, dof, now, squares, int(not target.prior.noise_scaled), dice)
+
+
+def draw_sigma(
+    target: Target,
+    dof: int,
+    now: Scales,
+    squares: Array,
+    theta: Array,
+    variances: Array,
+    dice: Sequence[Dice],
+) -> Scales:
+    """Update σ given θ, whose residual sum of squares is ``squares``."""
+    if not target.prior.noise_scaled:
+        return _draw_sigma(target, dof, now, squares, 0, dice[0])
+    penalty = jnp.sum((theta * jnp.exp(-now.log_scale)) ** 2 / variances)
+    now = _draw_sigma(target, dof + len(theta), now, squares + penalty, 0, dice[0])
+    if target.prior.learns_scale:
+        # Holding scale·σ frees σ from the p terms of the prior, which pin it when p is large.
+        now = _draw_sigma(target, dof, now, squares, -1, dice[1])
+    return now
+
+
+def draw_scale(
+    prior: Prior, now: Scales, theta: Array, variances: Array, dice: Dice, cautious: Dice | None
+) -> Scales:
+    """Update the scale given θ, with the local variances integrated out where the prior allows.
+
+    The proposal ignores the hyperprior. A ``cautious`` die adds a random-walk step, for a chain
+    that has no other move left if the hyperprior is the narrower of the two.
+    """
+    p = len(theta)
+    linear, quadratic = prior.energy(theta / now.absolute(prior), variances)
+
+    def log_ratio(shift: Array, at: Any = 0.0) -> Array:
+        first, second = linear * jnp.exp(-at), quadratic * jnp.exp(-2 * at)
+        cost = p * shift + first * jnp.expm1(-shift) + 0.5 * second * jnp.expm1(-2 * shift)
+        return hyperprior_ratio(prior, now.shifted(at, 0), shift) - cost
+
+    # Match a gamma law for a power of the scale at the mode; for Laplace and Gaussian it is exact.
+    best = 2 * p / (linear + jnp.sqrt(linear**2 + 4 * quadratic * p))
+    power = 1 + quadratic * best**2 / p
+    shape = p / power
+    value = shape * best**-power
+
+    def surplus(shift: Array) -> Array:
+        return log_ratio(-shift / power) - (shape * shift - value * jnp.expm1(shift))
+
+    # A reflection alone could not bring the chain in from far out in the tail.
+    reflection = jnp.where(dice.coin < 0.9, _REFLECTION, 0)
+    shift = -moves.gamma_move(dice, jnp.log(value), shape, surplus, reflection) / power
+    if cautious is not None:
+        step = 3 / p**0.5 * 100.0 ** -(2 * cautious.coin % 1)
+        shift += moves.random_walk(cautious, step, lambda more: log_ratio(more, shift))
+    return now.shifted(shift, 0)

@@ -1,0 +1,221 @@
+"""The Gaussian regression that one Gibbs sweep works on, and three ways to draw θ from it.
+
+Throughout, ``spread`` is the prior sd of each θⱼ over σ, and S = diag(spread).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayeslasso_jax.numerics import linalg
+
+STRATEGIES = ("gram", "kernel", "coordinate")
+
+_BLOCK = 64
+
+
+def choose_strategy(n: int, p: int) -> str:
+    """Factorise the smaller side, unless both are so large that single-site sweeps win.
+
+    Those mix more slowly the further p exceeds n, and on tall data the more the columns are
+    correlated, so they must save a great deal to be chosen.
+    """
+    if p <= n:
+        return "gram" if p <= 1000 else "coordinate"
+    return "coordinate" if n >= 400 and p / n <= n / 100 else "kernel"
+
+
+class System(NamedTuple):
+    """A residual sum of squares, floor + ‖y − Zθ‖², with what a strategy precomputes from it.
+
+    The coordinate strategy holds Z as blocks of columns, shape (blocks, columns, n).
+    """
+
+    Z: Array
+    y: Array
+    floor: Array
+    gram: Array | None = None
+    cross: Array | None = None
+
+
+def compress(Z: Array, y: Array) -> System:
+    """The same sum of squares from at most p rows, by QR on a few thousand rows at a time."""
+    n, p = Z.shape
+    if n <= p + 1:
+        return System(Z, y, jnp.zeros(()))
+    rows = min(n, max(2048, 4 * p))
+    blocks = jnp.pad(jnp.column_stack([Z, y]), ((0, -n % rows), (0, 0))).reshape(-1, rows, p + 1)
+
+    def absorb(triangle: Array, block: Array) -> tuple[Array, None]:
+        return linalg.qr_triangle(jnp.vstack([triangle, block])), None
+
+    triangle, _ = lax.scan(absorb, jnp.zeros((p + 1, p + 1)), blocks)
+    return System(triangle[:p, :p], triangle[:p, p], triangle[p, p] ** 2)
+
+
+def precompute(system: System, strategy: str) -> System:
+    if strategy == "gram":
+        return system._replace(gram=linalg.gram(system.Z), cross=system.y @ system.Z)
+    if strategy == "coordinate":
+        n, p = system.Z.shape
+        size = min(p, _BLOCK)
+        blocks = jnp.pad(system.Z.T, ((0, -p % size), (0, 0))).reshape(-1, size, n)
+        return system._replace(Z=blocks, gram=blocks @ blocks.mT)
+    return system
+
+
+class Factor(NamedTuple):
+    """With θ integrated out, p(y | S, σ) ∝ σ⁻ᵈᵒᶠ exp(−half_logdet − ½(floor + misfit)/σ²)."""
+
+    lower: Array
+    whitened: Array
+    half_logdet: Array
+    misfit: Array
+    sound: Array
+    by_qr: Array
+
+
+def _by_cholesky(matrix: Array) -> tuple[Array, Array]:
+    """The lower factor of I + matrix, and whether it is sound."""
+    lower = linalg.cholesky(linalg.add_diagonal(matrix, 1.0))
+    # A pivot is what is left of its diagonal entry, and carries that entry's rounding error.
+    least = 200 * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix)
+    return lower, jnp.all(jnp.diagonal(lower) ** 2 > least)
+
+
+def _by_qr(root: Array, size: int) -> tuple[Array, Array]:
+    """The same for matrix = rootᵀroot, with I on only the first ``size`` columns.
+
+    The product is never formed, so this keeps twice as many digits, at several times the cost.
+    """
+    upper = linalg.qr_triangle(jnp.vstack([root, jnp.eye(size, root.shape[1])]))
+    lower = upper.T * jnp.where(jnp.diagonal(upper) < 0, -1, 1)
+    least = 50 * jnp.finfo(root.dtype).eps * jnp.linalg.norm(root[:, :size], axis=0)
+    return lower, jnp.all(jnp.diagonal(lower)[:size] > least)
+
+
+def _factor(lower: Array, whitened: Array, misfit: Array, sound: Array, by_qr: bool) -> Factor:
+    half_logdet = jnp.sum(jnp.log(jnp.diagonal(lower)))
+    return Factor(lower, whitened, half_logdet, misfit, sound, jnp.bool_(by_qr))
+
+
+def _unless_sound(factor: Factor, again: Callable[[Factor], Factor]) -> Factor:
+    """A loop that runs at most once, because under ``vmap`` a branch would always be taken."""
+    return lax.while_loop(lambda factor: ~factor.sound & ~factor.by_qr, again, factor)
+
+
+class GramForm:
+    """For p ≤ n: factorise I + S ZᵀZ S."""
+
+    def __init__(self, system: System, spread: Array) -> None:
+        assert system.gram is not None and system.cross is not None
+        self.system, self.spread = system, spread
+        self.matrix, self.cross = system.gram * spread * spread[:, None], spread * system.cross
+
+    def factorise(self, stretch: Array) -> Factor:
+        """With every spread multiplied by ``stretch``."""
+        Z, y, spread, p = self.system.Z, self.system.y, stretch * self.spread, len(self.spread)
+
+        def by_qr(failed: Factor) -> Factor:
+            lower, sound = _by_qr(jnp.column_stack([Z * _after(failed, spread), y]), p)
+            mean = linalg.solve_upper(lower[:p, :p], lower[p, :p])
+            return _factor(lower[:p, :p], mean, lower[p, p] ** 2, sound, by_qr=True)
+
+        lower, sound = _by_cholesky(stretch**2 * self.matrix)
+        mean = linalg.cholesky_solve(lower, stretch * self.cross)
+        # From the residual, because yᵀy less the explained part cancels when the fit is close.
+        residual = y - Z @ (spread * mean)
+        misfit = residual @ residual + mean @ mean
+        return _unless_sound(_factor(lower, mean, misfit, sound, by_qr=False), by_qr)
+
+    def draw(self, factor: Factor, stretch: Array, sigma: Array, normal: Array) -> Array:
+        noise = linalg.solve_upper(factor.lower, normal[: len(self.spread)])
+        return stretch * self.spread * (factor.whitened + sigma * noise)
+
+
+class KernelForm:
+    """For p > n: factorise I + Z S² Zᵀ (Bhattacharya, Chakraborty and Mallick 2016)."""
+
+    def __init__(self, system: System, spread: Array) -> None:
+        self.system, self.spread = system, spread
+        scaled = system.Z * spread
+        self.matrix = scaled @ scaled.T
+
+    def factorise(self, stretch: Array) -> Factor:
+        Z, y = self.system.Z, self.system.y
+
+        def finish(lower: Array, sound: Array, by_qr: bool) -> Factor:
+            whitened = linalg.solve_lower(lower, y)
+            return _factor(lower, whitened, whitened @ whitened, sound, by_qr)
+
+        def by_qr(failed: Factor) -> Factor:
+            return finish(*_by_qr((Z * _after(failed, stretch * self.spread)).T, len(y)), True)
+
+        return _unless_sound(finish(*_by_cholesky(stretch**2 * self.matrix), False), by_qr)
+
+    def draw(self, factor: Factor, stretch: Array, sigma: Array, normal: Array) -> Array:
+        """Draw θ and the noise from the prior, and correct both for how far they miss y.
+
+        A correction is exact but for rounding. If the matrix needed QR, two more remove that.
+        """
+        Z, spread, p = self.system.Z, stretch * self.spread, len(self.spread)
+
+        def correct(_: Array, drawn: tuple[Array, Array]) -> tuple[Array, Array]:
+            theta, noise = drawn
+            weights = linalg.cholesky_solve(factor.lower, self.system.y - Z @ theta - noise)
+            return theta + spread**2 * (weights @ Z), noise + weights
+
+        from_prior = sigma * spread * normal[:p], sigma * normal[p:]
+        return lax.fori_loop(0, jnp.where(factor.by_qr, 3, 1), correct, from_prior)[0]
+
+
+FORMS: dict[str, type[GramForm | KernelForm]] = {"gram": GramForm, "kernel": KernelForm}
+
+
+def _after(failed: Factor, spread: Array) -> Array:
+    """``spread``, made to depend on the loop's state so that XLA cannot hoist the QR out of it."""
+    return jnp.where(failed.sound, 0, spread)
+
+
+def fitted(system: System, theta: Array) -> Array:
+    """Zθ, for Z as it is or in blocks."""
+    if system.Z.ndim == 2:
+        return system.Z @ theta
+    columns = system.Z.reshape(-1, len(system.y))
+    return jnp.pad(theta, (0, len(columns) - len(theta))) @ columns
+
+
+def coordinate_sweep(
+    system: System, spread: Array, sigma: Array, theta: Array, residual: Array, normal: Array
+) -> tuple[Array, Array]:
+    """Draw each θⱼ in turn given the rest. Returns θ and its residual.
+
+    Within a block of columns those sequential draws are one triangular solve, so the sweep runs at
+    the speed of two matrix-vector products.
+    """
+    count, size, _ = system.Z.shape
+
+    def in_blocks(values: Array, fill: float = 0.0) -> Array:
+        return jnp.pad(values, (0, count * size - len(theta)), constant_values=fill).reshape(
+            -1, size
+        )
+
+    def update(residual: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+        columns, gram, prior_precision, current, normal = block
+        precision = jnp.diagonal(gram) + prior_precision
+        kick = sigma * jnp.sqrt(precision) * normal
+        triangle = jnp.where(jnp.eye(size, dtype=bool), precision, gram)
+        change = linalg.solve_lower(triangle, columns @ residual - prior_precision * current + kick)
+        return residual - change @ columns, current + change
+
+    blocks: Any = (
+        system.Z,
+        system.gram,
+        in_blocks(spread**-2, 1),
+        in_blocks(theta),
+        in_blocks(normal),
+    )
+    residual, drawn = lax.scan(update, residual, blocks)
+    return drawn.ravel()[: len(theta)], residual

@@ -1,0 +1,48 @@
+"""The draws in ArviZ's layout."""
+
+import importlib.metadata
+import importlib.util
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayeslasso_jax.posterior.sampling import driver
+
+if TYPE_CHECKING:
+    from bayeslasso_jax.posterior.result import Posterior
+
+
+def to_datatree(posterior: "Posterior", log_likelihood: bool) -> Any:
+    import xarray as xr
+
+    draws, axes, shape = posterior.host_draws(), ("chain", "draw"), posterior.sigma.shape
+    coords = {axis: np.arange(size) for axis, size in zip(axes, shape, strict=True)}
+    variables: dict[str, tuple] = {name: (axes, x) for name, x in posterior.scalars().items()}
+    for name in ("coef", "local_scales"):
+        if getattr(posterior, name) is not None:
+            variables[name] = ((*axes, "feature"), posterior.unrounded(name))
+    groups = {
+        "posterior": xr.Dataset(variables, coords | {"feature": list(posterior.feature_names)}),
+        "sample_stats": xr.Dataset({"diverging": (axes, np.asarray(posterior.diverging))}, coords),
+        "observed_data": xr.Dataset({"y": ("row", draws.y + draws.y_shift)}),
+    }
+    if log_likelihood:
+        driver.require_room(len(draws.level), len(draws.y), 0)
+        values = np.empty((len(draws.level), len(draws.y)))
+        for rows, eta in draws.linear_predictors(draws.X):
+            values[:, rows] = draws.log_likelihood(rows, eta).T
+        by_chain = values.reshape(*shape, -1)
+        groups["log_likelihood"] = xr.Dataset({"y": ((*axes, "row"), by_chain)}, coords)
+    return xr.DataTree.from_dict(groups)
+
+
+def for_installed_arviz(tree: Any) -> Any:
+    """ArviZ takes a ``DataTree`` from version 1, and before that only its own ``InferenceData``."""
+    if not importlib.util.find_spec("arviz") or importlib.metadata.version("arviz")[:2] != "0.":
+        return tree
+    # Importing it warns that version 1 is coming.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import arviz
+
+    return arviz.InferenceData(**{name: node.to_dataset() for name, node in tree.children.items()})

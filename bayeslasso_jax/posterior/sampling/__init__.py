@@ -1,0 +1,1 @@
+"""Running chains, of any sampler."""

@@ -1,0 +1,100 @@
+"""NumPyro's No-U-Turn sampler on our model, in whitened coordinates."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax import Array
+from numpyro.distributions import biject_to
+from numpyro.infer import NUTS
+from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
+
+from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.posterior.density.numpyro_model import sample_parameters
+from bayeslasso_jax.posterior.density.target import Target
+from bayeslasso_jax.posterior.density.whitening import Geometry
+from bayeslasso_jax.posterior.sampling.chain import Draw, Start
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class NutsSampler:
+    """The model's ``coef`` is θ followed by γ."""
+
+    target: Target
+    geometry: Geometry
+    target_accept: Array
+    num_warmup: int = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def build(cls, target: Target, target_accept: Any, num_warmup: int) -> "NutsSampler":
+        n, p = target.Z.shape
+        left, singular_values, directions = jnp.zeros((n, 0)), jnp.zeros(0), jnp.zeros((0, p))
+        # Classes that many columns can separate say far less than the curvature at zero suggests,
+        # and whitening by it would hurt. Those stay non-centred.
+        if target.family.quadratic or n >= 5 * p:
+            left, singular_values, directions = linalg.svd(target.Z)
+        directions = jnp.pad(directions, ((0, 0), (0, target.basis.shape[1])))
+        projections = target.family.quadratic * (target.y @ left)
+        geometry = Geometry(directions, singular_values, projections)
+        return cls(target, geometry, jnp.asarray(target_accept), num_warmup)
+
+    def _model(self) -> None:
+        target = self.target
+        p, q = target.Z.shape[1], target.basis.shape[1]
+        prior = target.prior.replace(weights=jnp.append(jnp.ones(p), jnp.zeros(q)))
+        sigma, coef = sample_parameters(prior, target.noise, target.family, self.geometry)
+        eta = target.Z @ coef[:p] + target.basis @ coef[p:]
+        numpyro.sample("y", target.family.distribution(eta, sigma), obs=target.y)
+
+    def _initialise(self, key: Array, position: dict[str, Array]) -> tuple[NUTS, Any]:
+        # With p > n the data fix scale·σ far better than either, so the two share a mass matrix.
+        both = "scale" in position and "sigma2" in position
+        kernel = NUTS(
+            potential_fn=functools.partial(potential_energy, self._model, (), {}),
+            target_accept_prob=self.target_accept,
+            dense_mass=[("scale", "sigma2")] if both else False,
+        )
+        return kernel, kernel.init(key, self.num_warmup, position)
+
+    def start(self, key: Array, start: Start) -> Any:
+        target, prior, q = self.target, self.target.prior, self.target.basis.shape[1]
+        _, coef_key, chain_key = jax.random.split(key, 3)
+        position = {"coef": jax.random.normal(coef_key, (len(start.variances) + q,))}
+        if prior.learns_scale:
+            position["scale"] = biject_to(prior.scale.support).inv(jnp.exp(start.log_scale))
+        if target.noise.known is None:
+            position["sigma2"] = 2 * start.log_sigma
+        if prior.local_scale() is not None:
+            position["local_scales"] = jnp.pad(0.5 * jnp.log(start.variances), (0, q))
+        if start.theta is not None:
+            sites = constrain_fn(self._model, (), {}, position)
+            sites["coef"] = sites["coef"].at[: len(start.theta)].set(start.theta)
+            position = unconstrain_fn(self._model, (), {}, sites)
+        return self._initialise(chain_key, position)[1]
+
+    def roll(self, key: Array) -> None:
+        """NumPyro keeps its key in the state."""
+
+    def sweep(self, state: Any, randoms: None, iteration: Array) -> Any:
+        # A kernel builds its adaptation in ``init``; the state that comes too is never computed.
+        kernel, _ = self._initialise(state.rng_key, state.z)
+        return kernel.sample(state, (), {})
+
+    def report(self, state: Any) -> Draw:
+        sites = constrain_fn(self._model, (), {}, state.z, return_deterministic=True)
+        p, local = self.target.Z.shape[1], sites.get("local_scales")
+        return Draw(
+            theta=sites["coef"][:p],
+            gamma=sites["coef"][p:],
+            sigma=sites["sigma"],
+            scale=sites.get("scale", self.target.prior.scale),
+            local_scales=None if local is None else local[:p],
+            diverging=state.diverging,
+        )
+
+    def failed(self, state: Any) -> Array:
+        return ~jnp.isfinite(state.potential_energy)
