@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -124,16 +123,9 @@ def _read_second(args: argparse.Namespace, encoding: Encoding) -> Design:
     from bayeslasso_jax.tables import apply_encoding, read_table
 
     options = _pick(args, *_DIALECT) | _pick(args, *_LAYOUT, prefix="predict_")
-
-    def redirect(message: str) -> str:
-        return re.sub(r"--(sheet|header-line|skip-footer)\b", r"--predict-\1", message)
-
-    try:
-        table = read_table(args.predict, **options)
-        design = apply_encoding(encoding, table, drop_missing=args.drop_missing)
-    except ValueError as error:
-        raise ValueError(redirect(str(error))) from error
-    _note(map(redirect, design.notes))
+    table = read_table(args.predict, **options, prefix="--predict-")
+    design = apply_encoding(encoding, table, drop_missing=args.drop_missing)
+    _note(design.notes)
     return design
 
 

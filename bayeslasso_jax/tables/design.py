@@ -269,9 +269,10 @@ def _check_totals(table: Table, numbers: list[np.ndarray]) -> None:
     with np.errstate(over="ignore", invalid="ignore"):
         sums = sum(abs(v[-1] - np.nansum(v[:-1])) < 1e-4 * abs(v[-1]) for v in numbers)
     if sums >= 2 and 2 * sums > len(numbers):
+        option = f"{table.prefix}skip-footer"
         raise ValueError(
             f"{table.source}, {table.where([-1])}: this row holds the sums of those above. Delete "
-            "it, or pass --skip-footer 1 to leave it out, or --skip-footer 0 if it is data."
+            f"it, or pass {option} 1 to leave it out, or {option} 0 if it is data."
         )
 
 

@@ -43,6 +43,7 @@ def lay_out(
     decimal: str | None,
     header_line: int | None,
     skip_footer: int | None,
+    prefix: str,
 ) -> Table:
     """Arrange a file's non-blank rows as named columns."""
     word = "line" if separator else "row"
@@ -50,16 +51,18 @@ def lay_out(
     if not rows:
         raise ValueError(f"{source} is empty.")
     if skip_footer is not None and not 0 <= skip_footer < len(rows):
-        raise ValueError(f"--skip-footer must be from 0 to {len(rows) - 1}, not {skip_footer}.")
+        raise ValueError(
+            f"{prefix}skip-footer must be from 0 to {len(rows) - 1}, not {skip_footer}."
+        )
     end = len(rows) - (skip_footer or 0)
-    start = _find_header(place, rows[:end], header_line)
+    start = _find_header(place, rows[:end], header_line, prefix)
     header, body = rows[start], rows[start + 1 : end]
     if not body:
         raise ValueError(f"{source} has no rows of data under the header on {word} {header.line}.")
     width = header.width
     if skip_footer is None:
-        _check_footer(place, body, width)
-    _check_widths(place, header, body, short_allowed=separator is None)
+        _check_footer(place, body, width, prefix)
+    _check_widths(place, header, body, prefix, short_allowed=separator is None)
 
     grid = np.full((len(body), width), "", dtype=object)
     for position, row in enumerate(body):
@@ -78,7 +81,7 @@ def lay_out(
             raise ValueError(
                 f"{place} {header.line}: columns {first} and {position} are both named "
                 f"{quote(name)} (case and spaces do not count). Rename one, or pass "
-                "--header-line if the names are on another line."
+                f"{prefix}header-line if the names are on another line."
             )
         columns[name] = cells
 
@@ -90,19 +93,21 @@ def lay_out(
     )
     lines = np.array([row.line for row in body])
     settled = skip_footer is not None
-    return Table(source, columns, lines, separator, decimal, frozenset(unnamed), settled, notes)
+    return Table(
+        source, columns, lines, separator, decimal, frozenset(unnamed), settled, notes, prefix
+    )
 
 
 def _is_value(cell: str) -> bool:
     return bool(decimal_marks(cell)) or is_date(cell)
 
 
-def _find_header(place: str, rows: list[Row], header_line: int | None) -> int:
+def _find_header(place: str, rows: list[Row], header_line: int | None, prefix: str) -> int:
     """The position of the first row that spans the table; titles are narrower or sparser."""
     if header_line is not None:
         lines = [row.line for row in rows]
         if header_line not in lines:
-            raise ValueError(f"{place} {header_line}: --header-line points at nothing.")
+            raise ValueError(f"{place} {header_line}: {prefix}header-line points at nothing.")
         return lines.index(header_line)
 
     sample = rows[:100]
@@ -123,11 +128,12 @@ def _find_header(place: str, rows: list[Row], header_line: int | None) -> int:
         return start - 1  # A header that is too short, which the check of widths explains.
     raise ValueError(
         f"{place} {rows[start].line}: {listing(rows[start].filled, 3)} look like data, not column "
-        f"names. Add a header row, or pass --header-line {rows[start].line} if they are the names."
+        f"names. Add a header row, or pass {prefix}header-line {rows[start].line} if they are the "
+        "names."
     )
 
 
-def _check_footer(place: str, body: list[Row], width: int) -> None:
+def _check_footer(place: str, body: list[Row], width: int, prefix: str) -> None:
     def label(row: Row) -> str:
         return fold(row.filled[0])
 
@@ -153,25 +159,27 @@ def _check_footer(place: str, body: list[Row], width: int) -> None:
         row = body[-count]
         raise ValueError(
             f"{place} {row.line}: {quote(row.filled[0])} looks like a totals row or a footnote, "
-            f"not data. Delete it, or pass --skip-footer {count} to leave out the last {count} "
-            "non-blank row(s), or --skip-footer 0 if it is data."
+            f"not data. Delete it, or pass {prefix}skip-footer {count} to leave out the last "
+            f"{count} non-blank row(s), or {prefix}skip-footer 0 if it is data."
         )
 
 
-def _check_widths(place: str, header: Row, body: list[Row], *, short_allowed: bool) -> None:
+def _check_widths(
+    place: str, header: Row, body: list[Row], prefix: str, *, short_allowed: bool
+) -> None:
     width, names = header.width, header.filled
     for row in body:
         if row.width > width:
             raise ValueError(
                 f"{place} {row.line}: {quote(row.cells[row.width - 1])} is in column {row.width}, "
                 f"but the header names only {width}. Name that column, put quotes round cells "
-                "that contain the separator, or pass --separator or --header-line."
+                f"that contain the separator, or pass --separator or {prefix}header-line."
             )
         if len(row.cells) < width and not short_allowed:
             raise ValueError(
                 f"{place} {row.line}: the row starting {quote(row.filled[0])} has "
                 f"{len(row.cells)} of the header's {width} cells. Complete or delete it, or pass "
-                "--skip-footer if it is a note at the bottom."
+                f"{prefix}skip-footer if it is a note at the bottom."
             )
         if row.filled == names:
             raise ValueError(f"{place} {row.line}: the header is repeated here. Delete this row.")

@@ -32,6 +32,7 @@ def read_table(
     sheet: str | None = None,
     header_line: int | None = None,
     skip_footer: int | None = None,
+    prefix: str = "--",
 ) -> Table:
     """Read a table, choosing the format by the file's extension.
 
@@ -44,6 +45,8 @@ def read_table(
         header_line: The line of column names, from 1. By default titles above it are skipped.
         skip_footer: How many non-blank rows at the bottom are not data. By default a row that
             looks like a total or a footnote is an error; 0 says that it is data.
+        prefix: What stands before ``sheet``, ``header-line`` and ``skip-footer`` in the names of
+            the options that messages suggest.
     """
     path = Path(path)
     suffix = path.suffix.lower()
@@ -57,14 +60,14 @@ def read_table(
     _check_size(path, size=len(content))
 
     if suffix in (".xlsx", ".xlsm"):
-        rows, separator = _sheet_rows(path, content, sheet, decimal), None
+        rows, separator = _sheet_rows(path, content, sheet, decimal, prefix), None
         _check_size(path, cells=len(rows) * max((row.width for row in rows), default=0))
     elif suffix in (".parquet", ".pq"):
         rows, separator = _parquet_rows(path, content, decimal), None
         header_line, skip_footer = 0, skip_footer or 0
     else:
         rows, separator = _text_rows(path, _decode(path, content, encoding), separator)
-    return lay_out(str(path), rows, separator, decimal, header_line, skip_footer)
+    return lay_out(str(path), rows, separator, decimal, header_line, skip_footer, prefix)
 
 
 def _check_size(path: Path, *, size: int = 0, cells: int = 0) -> None:
@@ -167,7 +170,9 @@ def _damage_reported(path: Path, kind: str) -> Iterator[None]:
         ) from error
 
 
-def _sheet_rows(path: Path, content: bytes, sheet: str | None, decimal: str | None) -> list[Row]:
+def _sheet_rows(
+    path: Path, content: bytes, sheet: str | None, decimal: str | None, prefix: str
+) -> list[Row]:
     # pandas' reader cannot stop at a size limit, and turns error cells into missing ones.
     import openpyxl
 
@@ -188,21 +193,23 @@ def _sheet_rows(path: Path, content: bytes, sheet: str | None, decimal: str | No
         with closing(book):
             names = [each.title for each in book.worksheets]
             if sheet is not None:
-                return list(rows(_named_sheet(path, names, sheet)))
+                return list(rows(_named_sheet(path, names, sheet, prefix)))
             filled = [name for name in names if next(rows(name), None)]
             if len(filled) > 1:
                 raise ValueError(
                     f"{path} has data on several sheets: {listing(filled)}. "
-                    "Choose one with --sheet."
+                    f"Choose one with {prefix}sheet."
                 )
             return list(rows(filled[0])) if filled else []
 
 
-def _named_sheet(path: Path, names: list[str], sheet: str) -> str:
+def _named_sheet(path: Path, names: list[str], sheet: str, prefix: str) -> str:
     choices = {str(position): name for position, name in enumerate(names, 1)}
     choices |= {fold(name): name for name in names}
     if fold(sheet) not in choices:
-        raise ValueError(f"{path} has no sheet {quote(sheet)}; --sheet takes {listing(names)}.")
+        raise ValueError(
+            f"{path} has no sheet {quote(sheet)}; {prefix}sheet takes {listing(names)}."
+        )
     return choices[fold(sheet)]
 
 

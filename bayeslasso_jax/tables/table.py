@@ -25,6 +25,8 @@ class Table:
     footer_settled: bool = False
     """The user has said where the data ends, so the last row is not suspected of being a total."""
     notes: tuple[str, ...] = ()
+    prefix: str = "--"
+    """How the options that locate this table in its file begin; see ``read_table``."""
 
     def find(self, name: str) -> str | None:
         """The file's spelling of a column name, ignoring case and extra spaces."""
@@ -37,12 +39,12 @@ class Table:
         return found
 
     def no_such_column(self, name: str) -> str:
-        near = [self._names[key] for key in difflib.get_close_matches(fold(name), self._names)]
-        if near:
-            hint = f"Did you mean {listing(near)}?"
+        similar = [self._names[key] for key in difflib.get_close_matches(fold(name), self._names)]
+        if similar:
+            hint = f"Did you mean {listing(similar)}?"
         else:
             hint = f"Its columns are {listing(list(self.columns), 20)}."
-            hint += " If those are not the names, pass --header-line."
+            hint += f" If those are not the names, pass {self.prefix}header-line."
         if len(self.columns) == 1 and self.separator:
             hint += " Only one column was found: if there are more, pass --separator."
         return f"{self.source} has no column {quote(name)}. {hint}"

@@ -148,3 +148,20 @@ def test_large_files_are_refused(read, monkeypatch, limit):
     for name, content in files.items():
         with pytest.raises(ValueError, match=f"{name} is too large"):
             read(content, name)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "suggested"),
+    [
+        ("1,2\n3,4\n", {}, "--other-header-line 1"),
+        ("a,b\n3,4\n", {"header_line": 9}, "--other-header-line points"),
+        ("a,A\n3,4\n", {}, "--other-header-line if"),
+        ("a,b\n3,4\n5,6\n7,8,9\n", {}, "--separator or --other-header-line"),
+        ("a,b\n3,4\n", {"skip_footer": 5}, "--other-skip-footer must"),
+        ("a,b\n3,4\n5\n6,7\n", {}, "--other-skip-footer if"),
+        ("a,b\n3,4\n--sheet\n", {}, "'--sheet' .* --other-skip-footer 1 .* --other-skip-footer 0"),
+    ],
+)
+def test_messages_name_the_callers_options(read, content, options, suggested):
+    with pytest.raises(ValueError, match=suggested):
+        read(content, prefix="--other-", **options)
