@@ -15,6 +15,9 @@ def in_chunks(function: Callable[[Array, Any], Any], values: Array, parameters: 
 
     The samplers have dozens of intermediate arrays, and on a CPU writing those to memory costs
     more than computing them. A slow element also holds back only its own chunk.
+
+    ``lax.map(batch_size=CHUNK)`` compiles the function again for the remainder. On 300,000 draws
+    it took 1.8 times as long to compile, and 1.1 to 1.5 times as long to run.
     """
     if values.size <= 2 * CHUNK or jax.default_backend() != "cpu":
         return function(values, parameters)
