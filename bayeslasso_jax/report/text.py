@@ -1,13 +1,12 @@
 """An analysis as tables for a terminal."""
 
 import textwrap
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
+from tabulate import tabulate
 
 from bayeslasso_jax.posterior.questions.prediction import Prediction
-from bayeslasso_jax.posterior.questions.summary import DRAW_MORE
 from bayeslasso_jax.report.analysis import Analysis
 
 _ROWS_SHOWN = 30
@@ -59,7 +58,7 @@ def summary_text(analysis: Analysis) -> str:
         )
     if analysis.selection is not None:
         remarks.append("* " * bool(selected.any()) + selection_text(analysis))
-    remarks.append(summary.verdict.replace(DRAW_MORE, "Pass a larger --draws."))
+    remarks.append(summary.verdict_advising("Pass a larger --draws."))
     return "\n".join([*lines, "", *(_WRAPPER.fill(remark) for remark in remarks)])
 
 
@@ -100,13 +99,7 @@ def _ends(prob: float) -> list[str]:
 def _align(rows: Sequence[Sequence[str]]) -> list[str]:
     """The first column to the left, and the rest to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    first, *rest = (max(map(_width, column)) for column in zip(*cells, strict=True))
-    return [
-        "  ".join([label + " " * (first - _width(label)), *map(str.rjust, numbers, rest)])
-        for label, *numbers in cells
-    ]
-
-
-def _width(text: str) -> int:
-    spacing = (c for c in text if not unicodedata.combining(c))
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in spacing)
+    sides = ["left"] + ["right"] * (len(cells[0]) - 1)
+    return tabulate(
+        cells, tablefmt="plain", colalign=sides, disable_numparse=True, preserve_whitespace=True
+    ).splitlines()

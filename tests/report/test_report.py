@@ -42,6 +42,11 @@ def test_control_characters_do_not_reach_the_terminal(findings):
     assert r"noise\x1b[2J" in text.summary_text(findings.analysis)
 
 
+def test_columns_line_up_under_wide_and_combining_characters():
+    rows = [["  築地", "1.50", "-"], ["* e\u0301", "10,000", "1e+09"]]
+    assert text._align(rows) == ["  築地    1.50      -", "* e\u0301     10,000  1e+09"]
+
+
 def test_many_rows_are_selected_from_a_sample(findings, monkeypatch):
     monkeypatch.setattr(analysis, "_SELECTION_ROWS", 40)
     design = findings.design
