@@ -1,11 +1,18 @@
 """``bayeslasso demo``: the diabetes data of Efron, Hastie, Johnstone and Tibshirani (2004)."""
 
 import argparse
+import importlib.util
 import sys
+from pathlib import Path
+
+import numpy as np
 
 from bayeslasso_jax.cli.options import add_settings, read_settings
 from bayeslasso_jax.report.analysis import analyse
 from bayeslasso_jax.report.text import summary_text
+
+_NAMES = ("age", "sex", "bmi", "bp", "s1", "s2", "s3", "s4", "s5", "s6")
+_FILES = ("diabetes_data_raw.csv.gz", "diabetes_target.csv.gz")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,12 +22,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Fit the data in their original units, and print the table."""
-    from sklearn.datasets import load_diabetes
-
-    settings, data = read_settings(args), load_diabetes(scaled=False)
-    n, p = data.data.shape
+    settings, (X, y) = read_settings(args), read_diabetes()
+    n, p = X.shape
     print(f"Progression of diabetes after one year: {n} patients, {p} variables\n", flush=True)
-    analysis = analyse(data.data, data.target, data.feature_names, settings, select=False)
+    analysis = analyse(X, y, _NAMES, settings, select=False)
     for note in analysis.notes:
         print(f"Note: {note}", file=sys.stderr)
     print(summary_text(analysis))
+
+
+def read_diabetes() -> tuple[np.ndarray, np.ndarray]:
+    """X and y from scikit-learn's files. Importing it would take longer than the fit."""
+    package = importlib.util.find_spec("sklearn")
+    if package and package.origin:
+        paths = [Path(package.origin).parent / "datasets" / "data" / name for name in _FILES]
+        if all(path.is_file() for path in paths):
+            return np.loadtxt(paths[0]), np.loadtxt(paths[1])
+    # Where the files lie is not a promise of scikit-learn's, but its loader is.
+    from sklearn.datasets import load_diabetes
+
+    return load_diabetes(return_X_y=True, scaled=False)

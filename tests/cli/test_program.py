@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.datasets import load_diabetes
 
 import bayeslasso_jax
 from bayeslasso_jax import NumericalError, Status
@@ -30,6 +31,14 @@ def test_demo_finds_the_known_effects(command):
     assert clear == {"sex", "bmi", "bp", "s5"}
     assert rows["age"][0] == "0"
     assert "The chains have mixed" in out
+
+
+@pytest.mark.parametrize("files", [demo._FILES, ("moved", "away")])
+def test_the_demo_reads_what_scikit_learn_loads(files, monkeypatch):
+    monkeypatch.setattr(demo, "_FILES", files)
+    (X, y), data = demo.read_diabetes(), load_diabetes(scaled=False)
+    assert (X.tolist(), y.tolist()) == (data.data.tolist(), data.target.tolist())
+    assert list(demo._NAMES) == data.feature_names
 
 
 def test_version(capsys):
