@@ -75,6 +75,7 @@ def run(args: argparse.Namespace) -> None:
         _check_outputs(args)
     table = tables.read_table(args.file, **_pick(args, *_DIALECT, *_LAYOUT))
     design = tables.build_design(table, args.target, **_pick(args, *_ROLES, "family", "positive"))
+    del table  # Its text takes many times the memory of the design, and the fit needs that.
     encoding = design.encoding
     _note(design.notes)
     second = None if args.predict is None else _read_second(args, encoding)

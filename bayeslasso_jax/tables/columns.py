@@ -3,14 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bayeslasso_jax.tables.cells import fold, listing, quote
-from bayeslasso_jax.tables.numeric import read_numbers, same_unit
+from bayeslasso_jax.tables.numeric import cells_in, read_numbers, same_unit
 from bayeslasso_jax.tables.table import Table
 
 _ANSWERS = dict.fromkeys(["no", "n", "false", "f"], "0") | dict.fromkeys(
@@ -49,11 +48,6 @@ def level_key(cell: str, yes_no: bool = False) -> str:
     if whole := _WHOLE.fullmatch(key):  # One missing cell makes pandas write code 3 as 3.0.
         key = whole[1]
     return _ANSWERS.get(key, key) if yes_no else key
-
-
-def present_cells(cells: np.ndarray, na_values: Collection[str]) -> np.ndarray:
-    words = {"", *(word.strip().casefold() for word in na_values)}
-    return np.array([cell.casefold() not in words for cell in cells], dtype=bool)
 
 
 def fit_category(name: str, cells: list[str], *, shrunk: bool = True) -> tuple[Column, list[str]]:
@@ -115,7 +109,7 @@ def encode(
     if column.levels:
         return indicators(column, table, name, rows), ()
     fix = "The column held numbers in the fitted file: correct the cell."
-    values, unit, notes = read_numbers(table, name, rows, fix)
+    values, unit, notes = read_numbers(table, name, cells_in(table.columns[name], rows), fix)
     if rows.any() and not same_unit(unit, column.unit):
         was = f"in {column.unit}" if column.unit else "without a unit"
         cell = table.columns[name][rows][0]

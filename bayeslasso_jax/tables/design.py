@@ -7,14 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayeslasso_jax.tables.cells import MISSING_WORDS, listing, quote
-from bayeslasso_jax.tables.columns import (
-    Column,
-    encode,
-    fit_category,
-    indicators,
-    level_key,
-    present_cells,
-)
+from bayeslasso_jax.tables.columns import Column, encode, fit_category, indicators, level_key
 from bayeslasso_jax.tables.kinds import (
     caution_about_numbers,
     doubt_about_labels,
@@ -22,7 +15,7 @@ from bayeslasso_jax.tables.kinds import (
     kind_of,
     shared_suffix,
 )
-from bayeslasso_jax.tables.numeric import Numbers, read_numbers
+from bayeslasso_jax.tables.numeric import Cells, Numbers, filled_cells, present_cells, read_numbers
 from bayeslasso_jax.tables.table import Table
 from bayeslasso_jax.tables.target import fit_target, read_target
 
@@ -109,22 +102,23 @@ def build_design(
     words = tuple(MISSING_WORDS if na_values is None else na_values)
     notes = list(table.notes)
 
-    present = {target: present_cells(table.columns[target], words)}
+    target_cells = filled_cells(table.columns[target], words)
+    present = {target: target_cells.rows}
     numbers: dict[str, Numbers] = {}
-    for name, cells in table.columns.items():
+    for name in table.columns:
         if name == target or name in dropped:
             continue
-        mask = present_cells(cells, words)
+        cells = filled_cells(table.columns[name], words)
         is_number, reason = _screen(
-            table, name, cells[mask].tolist(), name in kept or name in free, name in labelled
+            table, name, cells, name in kept or name in free, name in labelled
         )
         if reason:
             notes.append(f"Left out column {quote(name)}: it {reason}.")
             continue
-        present[name] = mask
+        present[name] = cells.rows
         if is_number:
-            numbers[name] = read_numbers(table, name, mask, _STRAY_FIX)
-    response = read_target(table, target, present[target])
+            numbers[name] = read_numbers(table, name, cells, _STRAY_FIX)
+    response = read_target(table, target, target_cells)
     _check_totals(table, [each.values for each in (*numbers.values(), response) if each])
     rows = _complete_rows(table, present, drop_missing, notes)
     outcome, y, remarks = fit_target(table, target, response, rows, family, positive)
@@ -189,14 +183,15 @@ def _resolve(table: Table, target: str, options: dict[str, Iterable[str]]) -> li
 
 
 def _screen(
-    table: Table, name: str, cells: list[str], kept: bool, labelled: bool
+    table: Table, name: str, filled: Cells, kept: bool, labelled: bool
 ) -> tuple[bool, str | None]:
     """Whether the column holds numbers, and the reason to leave it out, if there is one."""
+    cells = filled.text
     if not cells:
         return False, "is empty"
     if labelled:
         return False, None
-    kind = kind_of(cells)
+    kind = kind_of(filled)
     if kind == "date" and kept:
         fix = "Turn the column into numbers such as days elapsed, or name it in --categorical."
         raise table.error(name, cells[0], f"is in a column of dates or times. {fix}")
@@ -205,7 +200,7 @@ def _screen(
     if name in table.unnamed and not kept:
         return False, "has no name, like a saved row index; --keep uses it"
     if kind == "number":
-        doubt = None if kept else doubt_about_numbers(name, cells)
+        doubt = None if kept else doubt_about_numbers(name, filled)
         return True, doubt and f"{doubt}; --keep uses it as a number, --categorical as labels"
     distinct = list(set(cells))
     if suffix := shared_suffix(distinct):
@@ -220,14 +215,16 @@ def _screen(
 def _fit_column(
     table: Table, name: str, numbers: Numbers | None, rows: np.ndarray, shrunk: bool
 ) -> tuple[Column | None, list[str]]:
-    cells = table.columns[name][rows].tolist()
+    # A view if possible: a copy of an array of strings has to visit every one of them.
+    cells = table.columns[name] if rows.all() else table.columns[name][rows]
     if numbers:
         column, notes = Column(name, unit=numbers.unit, shrunk=shrunk), [*numbers.notes]
-        constant = numbers.values[rows].min() == numbers.values[rows].max()
-        if caution := caution_about_numbers(cells, numbers.values[rows]):
+        values = numbers.values[rows]
+        constant = values.min() == values.max()
+        if caution := caution_about_numbers(cells, values):
             notes.append(f"Column {quote(name)} is read as numbers, but {caution}.")
     else:
-        column, notes = fit_category(name, cells, shrunk=shrunk)
+        column, notes = fit_category(name, cells.tolist(), shrunk=shrunk)
         constant = len(column.levels) == 1
         against = f", measured against {quote(column.reference)}" if column.reference else ""
         notes.append(f"Column {quote(name)} is a category: {listing(column.levels)}{against}.")

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from bayeslasso_jax.tables.cells import COMPACT_DATE, decimal_marks, is_date, quote
-from bayeslasso_jax.tables.numeric import plain_numbers
+from bayeslasso_jax.tables.numeric import Cells
 
 MAX_LEVELS = 100
 _DAY_2000, _DAY_2040 = 36_526, 51_136
@@ -22,16 +22,16 @@ _DATE_NAME = re.compile(
 _MEASURE = re.compile(r"[-+]?\d[\d.,]*( ?[^\d\s.,].*)")
 
 
-def kind_of(cells: list[str]) -> Kind:
+def kind_of(cells: Cells) -> Kind:
     """By majority, so that a stray word cannot turn a column of numbers into labels."""
-    if plain_numbers(cells) is not None:
+    if cells.plain is not None:
         return "number"
-    counts = Counter(cells)
+    counts = Counter(cells.text)
     numbers = [count for cell, count in counts.items() if decimal_marks(cell)]
-    if 2 * sum(numbers) >= len(cells) or 2 * len(numbers) > len(counts):
+    if 2 * sum(numbers) >= len(cells.text) or 2 * len(numbers) > len(counts):
         return "number"
     dates = sum(count for cell, count in counts.items() if is_date(cell))
-    return "date" if 2 * dates > len(cells) else "text"
+    return "date" if 2 * dates > len(cells.text) else "text"
 
 
 def shared_suffix(levels: list[str]) -> str | None:
@@ -41,16 +41,16 @@ def shared_suffix(levels: list[str]) -> str | None:
     return suffixes.pop() if len(suffixes) == 1 and len(levels) > 2 else None
 
 
-def doubt_about_numbers(name: str, cells: list[str]) -> str | None:
+def doubt_about_numbers(name: str, cells: Cells) -> str | None:
     """Why these numbers are probably not measurements, if they are not."""
     if _ID_NAME.search(name):
         return "is named like an ID or a code"
-    values = plain_numbers(cells)
+    text, values = cells.text, cells.plain
     if values is None or not np.isfinite(values).all():
         return None
     # Spreadsheets count days from 1900, so that 20,000 is in 1954; Unix times are larger.
-    if all(map(COMPACT_DATE.fullmatch, cells)) or (_DATE_NAME.search(name) and values.min() > 2e4):
-        return f"looks like dates written as numbers ({quote(cells[0])})"
+    if all(map(COMPACT_DATE.fullmatch, text)) or (_DATE_NAME.search(name) and values.min() > 2e4):
+        return f"looks like dates written as numbers ({quote(text[0])})"
     n = len(values)
     if (values != np.round(values)).any() or len(np.unique(values)) < n:
         return None
@@ -61,9 +61,10 @@ def doubt_about_numbers(name: str, cells: list[str]) -> str | None:
     return None
 
 
-def caution_about_numbers(cells: list[str], values: np.ndarray) -> str | None:
+def caution_about_numbers(cells: np.ndarray, values: np.ndarray) -> str | None:
     """A weaker doubt, which is worth a note but not the column."""
-    if padded := next((c for c in cells if c[0] == "0" and len(c) > 1 and c.isdigit()), None):
+    whole = cells[values == np.floor(values)]
+    if padded := next((c for c in whole if c[0] == "0" and len(c) > 1 and c.isdigit()), None):
         return f"has leading zeros ({quote(padded)}); --categorical makes them labels"
     if values.min() >= _DAY_2000 and values.max() < _DAY_2040 and all(map(str.isdigit, cells)):
         return f"could be a spreadsheet's dates ({quote(cells[0])}); --drop leaves it out"

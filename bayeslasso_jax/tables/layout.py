@@ -168,6 +168,7 @@ def _check_widths(
     place: str, header: Row, body: list[Row], prefix: str, *, short_allowed: bool
 ) -> None:
     width, names = header.width, header.filled
+    first = names[0] if names else ""
     for row in body:
         if row.width > width:
             raise ValueError(
@@ -181,5 +182,5 @@ def _check_widths(
                 f"{len(row.cells)} of the header's {width} cells. Complete or delete it, or pass "
                 f"{prefix}skip-footer if it is a note at the bottom."
             )
-        if row.filled == names:
+        if next(filter(None, row.cells), "") == first and row.filled == names:
             raise ValueError(f"{place} {row.line}: the header is repeated here. Delete this row.")

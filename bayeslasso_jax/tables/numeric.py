@@ -1,7 +1,7 @@
 """A column of text as numbers, or an error that points at the cell in the way."""
 
-import re
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from bayeslasso_jax.tables.cells import GROUPED_OR_DECIMAL, decimal_marks, parse_number, quote
 from bayeslasso_jax.tables.table import Table
 
-_NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
+_PLAIN_CHARACTERS = b"-+.0123456789eE"
 
 
 class Numbers(NamedTuple):
@@ -18,20 +18,50 @@ class Numbers(NamedTuple):
     notes: tuple[str, ...]
 
 
-def plain_numbers(cells: list[str]) -> np.ndarray | None:
-    """The values, if every cell is a number as programs write it. Far quicker than a pattern."""
-    if _NOT_PLAIN.search("".join(cells)):
+class Cells(NamedTuple):
+    """Some of a column's cells, parsed once for all the questions that are asked of them."""
+
+    rows: np.ndarray
+    """Which of the table's rows they are in."""
+    text: list[str]
+    plain: np.ndarray | None
+    """Their values, if every one is a number as programs write it."""
+
+
+def cells_in(column: np.ndarray, rows: np.ndarray) -> Cells:
+    text = (column if rows.all() else column[rows]).tolist()
+    return Cells(rows, text, _plain_numbers(text))
+
+
+def filled_cells(column: np.ndarray, na_values: Collection[str]) -> Cells:
+    """The cells that are not missing."""
+    whole = cells_in(column, np.ones(len(column), bool))
+    # Plain numbers need no search for missing cells, unless a code such as -999 stands for those.
+    if whole.plain is not None and not any(map(str.isdigit, "".join(na_values))):
+        return whole
+    rows = present_cells(column, na_values)
+    return whole if rows.all() else cells_in(column, rows)
+
+
+def present_cells(column: np.ndarray, na_values: Collection[str]) -> np.ndarray:
+    words = {"", *(word.strip().casefold() for word in na_values)}
+    return np.array([cell.casefold() not in words for cell in column], dtype=bool)
+
+
+def _plain_numbers(cells: list[str]) -> np.ndarray | None:
+    """Far quicker than a pattern."""
+    if "".join(cells).encode("ascii", "replace").translate(None, _PLAIN_CHARACTERS):
         return None
     try:
-        return np.array(cells, dtype=np.float64)
+        return np.fromiter(map(float, cells), np.float64, len(cells))
     except ValueError:
         return None
 
 
-def read_numbers(table: Table, name: str, present: np.ndarray, fix: str) -> Numbers:
-    """Read the cells marked ``present``; the others are NaN. ``fix`` ends a stray word's error."""
-    cells = table.columns[name][present].tolist()
-    parsed = plain_numbers(cells) if table.decimal != "," else None
+def read_numbers(table: Table, name: str, chosen: Cells, fix: str) -> Numbers:
+    """A value for each row, NaN outside the chosen cells. ``fix`` ends a stray word's error."""
+    present, cells = chosen.rows, chosen.text
+    parsed = chosen.plain if table.decimal != "," else None
     if parsed is None or _points_may_group(table, cells):
         parsed, unit, notes = _formatted_numbers(table, name, cells, fix)
     else:
@@ -45,8 +75,9 @@ def read_numbers(table: Table, name: str, present: np.ndarray, fix: str) -> Numb
 
 
 def _points_may_group(table: Table, cells: list[str]) -> bool:
-    pointed = [cell for cell in cells if "." in cell]
-    return not table.decimal and bool(pointed) and all(map(GROUPED_OR_DECIMAL.fullmatch, pointed))
+    if table.decimal or not all(GROUPED_OR_DECIMAL.fullmatch(c) for c in cells if "." in c):
+        return False
+    return any("." in cell for cell in cells)
 
 
 def _formatted_numbers(table: Table, name: str, cells: list[str], fix: str) -> Numbers:

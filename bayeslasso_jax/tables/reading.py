@@ -104,13 +104,14 @@ def _text_rows(path: Path, text: str, separator: str | None) -> tuple[list[Row],
         raise ValueError(f"--separator must be one character or 'tab', not {separator!r}.")
     _check_size(path, cells=text.count(separator) + max(text.count("\n"), text.count("\r")))
 
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    # Not a StringIO, which would hold a copy at four bytes a character.
+    raw = io.BytesIO(text.encode("utf-8", "surrogatepass"))
+    lines = io.TextIOWrapper(raw, "utf-8", "surrogatepass", newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     rows, line = [], 1
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = list(map(str.strip, record))
             if any(cells):
                 rows.append(Row(line, cells))
             line = reader.line_num + 1

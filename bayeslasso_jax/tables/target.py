@@ -8,19 +8,18 @@ import numpy as np
 from bayeslasso_jax.tables.cells import listing, quote
 from bayeslasso_jax.tables.columns import Column, fit_category, indicators, level_key
 from bayeslasso_jax.tables.kinds import kind_of
-from bayeslasso_jax.tables.numeric import Numbers, read_numbers
+from bayeslasso_jax.tables.numeric import Cells, Numbers, read_numbers
 from bayeslasso_jax.tables.table import Table
 
 
-def read_target(table: Table, name: str, present: np.ndarray) -> Numbers | None:
+def read_target(table: Table, name: str, cells: Cells) -> Numbers | None:
     """The target's numbers, or None if it holds labels."""
-    cells = table.columns[name][present].tolist()
-    if not cells:
+    if not cells.text:
         raise ValueError(f"{table.source}: the target {quote(name)} is empty.")
     if kind_of(cells) != "number":
         return None
     fix = "Correct the cell, or declare it missing with --na-values."
-    return read_numbers(table, name, present, fix)
+    return read_numbers(table, name, cells, fix)
 
 
 def fit_target(

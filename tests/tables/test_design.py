@@ -189,3 +189,9 @@ def test_any_table_is_refused_or_encodes_itself_again(tmp_path):
 
     holds()
     assert len(accepted) >= 10
+
+
+def test_a_number_can_stand_for_a_missing_cell(column):
+    table = column(["1.5", "-999", "2.5", "0.25", "4.5"])
+    built = build_design(table, "y", na_values=["-999"], drop_missing=True)
+    assert built.X[:, 0].tolist() == [1.5, 2.5, 0.25, 4.5]
