@@ -1,8 +1,8 @@
 """Invert the CDF of the exit time given the side, to rounding error.
 
-Everything is on the unit interval at unit volatility: the path starts ``near`` from the barrier
-that it leaves by and ``far`` = 1 − ``near`` from the other. Given the side, the law depends on the
-drift only through its size, ``pull``. The unknown is the square root of the time.
+Everything is on the unit interval at unit volatility: the path starts ``to_exit`` from the barrier
+that it leaves by and ``to_other`` = 1 − ``to_exit`` from the other. Given the side, the law depends
+on the drift only through its size, ``speed``. The unknown is the square root of the time.
 
 This is the samplers' inner loop. It aims at a small absolute error in the probability and at few
 operations; ``series`` has the same sums in logs, for relative accuracy and derivatives.
@@ -32,11 +32,11 @@ MAX_STEPS = 30
 class Side(NamedTuple):
     """One side's law, with what does not depend on the time worked out once."""
 
-    near: Array
-    far: Array
-    pull: Array
+    to_exit: Array
+    to_other: Array
+    speed: Array
     mass: Array  # the probability of this side when the drift points at it
-    mirror: Array  # exp(−2 pull far), the mass of the mirror image in the other barrier
+    mirror: Array  # exp(−2 speed to_other), the mass of the mirror image in the other barrier
     after_one: Array  # the mass of all images after the first: ``mass`` − 1, without cancellation
     after_two: Array  # and after the second
 
@@ -50,27 +50,27 @@ class Sums(NamedTuple):
     slope: Array  # of that density in log t
 
 
-def make_side(near: Array, far: Array, pull: Array) -> Side:
-    """The law of the time given an exit through the barrier at distance ``near``."""
-    # As far → 0 the two images cancel, while the law changes only by O(far²).
-    floor = float(jnp.finfo(pull.dtype).eps) ** (1 / 3) / (1 + pull)
-    near, far = jnp.minimum(near, 1 - floor), jnp.maximum(far, floor)
-    mass, mirror = side_mass(far, pull), jnp.exp(-2 * pull * far)
-    after_one, after_two = -mirror * side_mass(near, pull), mass * jnp.exp(-2 * pull)
-    return Side(near, far, pull, mass, mirror, after_one, after_two)
+def make_side(to_exit: Array, to_other: Array, speed: Array) -> Side:
+    """The law of the time given an exit through the barrier at distance ``to_exit``."""
+    # As to_other → 0 the two images cancel, while the law changes only by O(to_other²).
+    floor = float(jnp.finfo(speed.dtype).eps) ** (1 / 3) / (1 + speed)
+    to_exit, to_other = jnp.minimum(to_exit, 1 - floor), jnp.maximum(to_other, floor)
+    mass, mirror = side_mass(to_other, speed), jnp.exp(-2 * speed * to_other)
+    after_one, after_two = -mirror * side_mass(to_exit, speed), mass * jnp.exp(-2 * speed)
+    return Side(to_exit, to_other, speed, mass, mirror, after_one, after_two)
 
 
-def centred_side(pull: Array) -> Side:
+def centred_side(speed: Array) -> Side:
     """``make_side`` for a start at the midpoint, where one exponential gives everything."""
-    half, mirror = jnp.asarray(0.5, pull.dtype), jnp.exp(-pull)
+    half, mirror = jnp.asarray(0.5, speed.dtype), jnp.exp(-speed)
     mass = 1 / (1 + mirror)
-    return Side(half, half, pull, mass, mirror, -mirror * mass, mirror * mirror * mass)
+    return Side(half, half, speed, mass, mirror, -mirror * mass, mirror * mirror * mass)
 
 
 def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
     """The small-time series: an inverse Gaussian, less its mirror image unless ``centred``."""
     inverse = 1 / root
-    travel = side.pull * root
+    travel = side.speed * root
 
     def image(reach: Array, weight: Array) -> tuple[Array, ...]:
         """The image's CDF, less its whole mass once the drift has passed it; density; slope."""
@@ -80,14 +80,14 @@ def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
         slope = 0.5 * density * ((reach - travel) * (reach + travel) - 1)
         return weight * (leading + scaled_tail(reach + travel)), density, slope
 
-    reach = side.near * inverse
+    reach = side.to_exit * inverse
     weight = decay_factor(0.5 * (reach - travel) ** 2)
     terms = image(reach, weight)
     passed = (travel > reach).astype(root.dtype)
     to_come = jnp.where(travel > reach, side.after_one, side.mass)
     if not centred:
-        reach = (1 + side.far) * inverse
-        mirrored = image(reach, weight * jnp.exp(-2 * side.far * inverse**2))
+        reach = (1 + side.to_other) * inverse
+        mirrored = image(reach, weight * jnp.exp(-2 * side.to_other * inverse**2))
         terms = tuple(a - b for a, b in zip(terms, mirrored, strict=True))
         passed = jnp.where(travel > reach, 1 - side.mirror, passed)
         to_come = jnp.where(travel > reach, side.after_two, to_come)
@@ -98,9 +98,9 @@ def _image_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
 def _mode_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
     """The large-time series, in the interval's sine modes. Only odd ones count if ``centred``."""
     time = root * root
-    drift_rate, mode_rate = 0.5 * (side.pull * root) ** 2, 0.5 * math.pi**2 * time
+    drift_rate, mode_rate = 0.5 * (side.speed * root) ** 2, 0.5 * math.pi**2 * time
     decay = decay_factor(mode_rate)
-    leading = math.pi * time * jnp.exp(side.pull * side.near - drift_rate - mode_rate)
+    leading = math.pi * time * jnp.exp(side.speed * side.to_exit - drift_rate - mode_rate)
     # Seeding the recurrences with the leading mode keeps XLA from storing every sine as an array.
     if centred:
         modes = range(1, 17 if is_double(root) else 9, 2)
@@ -108,8 +108,11 @@ def _mode_sums(side: Side, root: Array, late: Array, centred: bool) -> Sums:
         ratio = growth = decay**8
     else:
         modes = range(1, 12 if is_double(root) else 7)
-        twice_cosine = 2 * sin_pi(0.5 - side.near)
-        sine, previous = leading * sin_pi(jnp.minimum(side.near, side.far)), jnp.zeros_like(time)
+        twice_cosine = 2 * sin_pi(0.5 - side.to_exit)
+        sine, previous = (
+            leading * sin_pi(jnp.minimum(side.to_exit, side.to_other)),
+            jnp.zeros_like(time),
+        )
         ratio, growth = decay**3, decay**2
     size = jnp.where(late, 0, side.mass) + sine
 
@@ -134,7 +137,7 @@ def _step(side: Side, root: Array, tail: Array, late: Array, centred: bool) -> A
     """
     eps = float(jnp.finfo(root.dtype).eps)
     # The first image left out is exp(−gap/t) of the first one kept.
-    gap = 1.0 if centred else 2 * (1 + side.near)
+    gap = 1.0 if centred else 2 * (1 + side.to_exit)
     early = root * root * -math.log(eps) < gap
     sums = jax.tree.map(
         lambda image, mode: jnp.where(early, image, mode),
@@ -159,19 +162,19 @@ def _step(side: Side, root: Array, tail: Array, late: Array, centred: bool) -> A
 
 def _spread(side: Side) -> Array:
     """Roughly the standard deviation of log t."""
-    return lax.rsqrt(1 + side.pull * side.near)
+    return lax.rsqrt(1 + side.speed * side.to_exit)
 
 
 def _first_guess(side: Side, tail: Array, late: Array) -> Array:
-    """Treat (rate t − near)/√t as normal, where rate²/2 is the true decay rate of the density."""
-    rate = side.pull + math.pi**2 / (side.pull + math.pi)
-    shape = rate * side.near
+    """Treat (rate t − to_exit)/√t as normal, where rate²/2 is the true decay rate of the density."""
+    rate = side.speed + math.pi**2 / (side.speed + math.pi)
+    shape = rate * side.to_exit
     score = rough_normal_score(tail)
     score = jnp.where(late, score, -score) - 0.5 * lax.rsqrt(shape + 1)
     spread = jnp.abs(score) + jnp.sqrt(score * score + 4 * shape)
-    root = jnp.where(score > 0, spread / (2 * rate), 2 * side.near / spread)
-    # Without drift or a second barrier the path is slower, and has survival ≤ 0.8 near/√t.
-    return jnp.where(late, jnp.minimum(root, 0.8 * side.near / tail), root)
+    root = jnp.where(score > 0, spread / (2 * rate), 2 * side.to_exit / spread)
+    # Without drift or a second barrier the path is slower, and has survival ≤ 0.8 to_exit/√t.
+    return jnp.where(late, jnp.minimum(root, 0.8 * side.to_exit / tail), root)
 
 
 def _refine(side: Side, guess: Array, tail: Array, late: Array, centred: bool | Array) -> Array:
@@ -209,7 +212,7 @@ def _single_precision_guess(side: Side, tail: Array, late: Array, centred: bool 
     guess = _first_guess(rough_side, rough_tail, late)
     root = _refine(rough_side, guess, rough_tail, late, centred).astype(tail.dtype)
     # Under a very strong drift the whole law is narrower than the rounding error of float32.
-    found = (root > 1e-15) & (root < 10) & (side.pull < 1e6)
+    found = (root > 1e-15) & (root < 10) & (side.speed < 1e6)
     return lax.cond(
         jnp.all(found), lambda: root, lambda: jnp.where(found, root, _first_guess(side, tail, late))
     )

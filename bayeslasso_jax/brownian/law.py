@@ -38,9 +38,9 @@ def _unit_side(interval: Interval, time: Array, at_upper: Array) -> list[Array]:
     """The arguments of ``series`` for one side of a finite interval."""
     up, down, drift = interval
     width = up + down
-    near, far = jnp.where(at_upper, up, down) / width, jnp.where(at_upper, down, up) / width
+    to_exit, to_other = jnp.where(at_upper, up, down) / width, jnp.where(at_upper, down, up) / width
     towards = jnp.where(at_upper, drift, -drift) * width
-    return jnp.broadcast_arrays(time / width**2, near, far, towards)
+    return jnp.broadcast_arrays(time / width**2, to_exit, to_other, towards)
 
 
 def _both_sides(time: Array) -> Array:
@@ -53,9 +53,9 @@ def _log_density(interval: Interval, time: Array, at_upper: Array) -> Array:
 
 
 def _log_joint_tails(interval: Interval, time: Array, at_upper: Array) -> tuple[Array, Array]:
-    time, near, far, towards = _unit_side(interval, time, at_upper)
-    side = series.log_side_probability(near, far, towards)
-    below, above = series.log_tails(time, near, far, magnitude(towards))
+    time, to_exit, to_other, towards = _unit_side(interval, time, at_upper)
+    side = series.log_side_probability(to_exit, to_other, towards)
+    below, above = series.log_tails(time, to_exit, to_other, magnitude(towards))
     return side + below, side + above
 
 
@@ -85,8 +85,8 @@ def log_prob(interval: Interval, time: Array, at_upper: Array) -> Array:
     behind = jnp.where(at_upper, interval.down, interval.up)
     outward = jnp.where(at_upper, interval.drift, -interval.drift)
     escapes = (time == jnp.inf) & jnp.isinf(distance) & (outward > 0) & (behind > 0)
-    pull = jnp.where(escapes, outward, 1) * jnp.where(escapes, behind, 1)
-    atom = jnp.where(escapes, jnp.log(-jnp.expm1(-2 * pull)), -jnp.inf)
+    peclet = jnp.where(escapes, outward, 1) * jnp.where(escapes, behind, 1)
+    atom = jnp.where(escapes, jnp.log(-jnp.expm1(-2 * peclet)), -jnp.inf)
     atom = jnp.where((time == 0) & (distance == 0), 0, atom)
     density = _log_density(closed, safe_time, at_upper)
     return _keep_nan(time, jnp.where(ordinary & jnp.isfinite(distance), density, atom))

@@ -35,28 +35,32 @@ def side_probabilities(interval: Interval) -> tuple[Array, Array]:
     return jnp.where(rising, along, against), jnp.where(rising, against, along)
 
 
-def _unit_mean(pull2: Array, near: Array, far: Array) -> Array:
-    """E[T | side] = (coth ν − far coth(ν far))/ν on the unit interval, with ν² = ``pull2``.
+def _unit_mean(speed2: Array, to_exit: Array, to_other: Array) -> Array:
+    """E[T | side] = (coth ν − b coth(νb))/ν on the unit interval; ν² = speed2, b = to_other.
 
-    Both branches are arranged so that ``near`` is a factor, and nothing cancels as it vanishes.
+    Both branches are arranged so that ``to_exit`` is a factor, and nothing cancels as it vanishes.
     """
-    weak = pull2 < 1
-    small = jnp.where(weak, pull2, 0)
+    weak = speed2 < 1
+    small = jnp.where(weak, speed2, 0)
 
-    # With g(ν²) = ν coth ν the mean is (1 − far²) times a divided difference of g, which Horner's
+    # With g(ν²) = ν coth ν the mean is (1 − b²) times a divided difference of g, which Horner's
     # rule gives without subtracting.
     def add_term(sums: tuple[Array, Array], coefficient: Array) -> tuple[tuple[Array, Array], None]:
         value = sums[0] * small + coefficient
-        return (value, sums[1] * small * far**2 + value), None
+        return (value, sums[1] * small * to_other**2 + value), None
 
-    order = np.arange(20 if is_double(pull2) else 10, 0, -1)
+    order = np.arange(20 if is_double(speed2) else 10, 0, -1)
     coefficients = jnp.asarray(-2 * zeta(2 * order) / (-(np.pi**2)) ** order, small.dtype)
-    (_, difference), _ = lax.scan(add_term, (jnp.zeros_like(near),) * 2, coefficients)
+    (_, difference), _ = lax.scan(add_term, (jnp.zeros_like(to_exit),) * 2, coefficients)
 
-    pull = jnp.sqrt(jnp.where(weak, 1, pull2))
-    mirror = jnp.exp(-2 * pull * far) * mean_decay(2 * pull * near) / mean_decay(2 * pull * far)
-    closed = near * (1 + jnp.exp(-2 * pull) - 2 * mirror) / (pull * (1 - jnp.exp(-2 * pull)))
-    return jnp.where(weak, near * (1 + far) * difference, closed)
+    speed = jnp.sqrt(jnp.where(weak, 1, speed2))
+    mirror = (
+        jnp.exp(-2 * speed * to_other)
+        * mean_decay(2 * speed * to_exit)
+        / mean_decay(2 * speed * to_other)
+    )
+    closed = to_exit * (1 + jnp.exp(-2 * speed) - 2 * mirror) / (speed * (1 - jnp.exp(-2 * speed)))
+    return jnp.where(weak, to_exit * (1 + to_other) * difference, closed)
 
 
 def _given_side(interval: Interval, at_upper: Array) -> tuple[Array, Array]:
@@ -64,11 +68,11 @@ def _given_side(interval: Interval, at_upper: Array) -> tuple[Array, Array]:
     up, down, drift = interval.closed()
     width, distance = up + down, jnp.where(at_upper, up, down)
     unit_mean = functools.partial(
-        _unit_mean, near=distance / width, far=jnp.where(at_upper, down, up) / width
+        _unit_mean, to_exit=distance / width, to_other=jnp.where(at_upper, down, up) / width
     )
     # The drift tilts the law by exp(−ν² t/2), so the variance is −2 d(mean)/d(ν²).
-    pull2 = (drift * width) ** 2
-    mean, slope = jax.jvp(unit_mean, (pull2,), (jnp.ones_like(pull2),))
+    speed2 = (drift * width) ** 2
+    mean, slope = jax.jvp(unit_mean, (speed2,), (jnp.ones_like(speed2),))
 
     endless = jnp.isinf(jnp.where(at_upper, interval.up, interval.down))
     endless |= (drift == 0) & (distance > 0)

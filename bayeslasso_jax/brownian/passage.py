@@ -15,10 +15,10 @@ def passage_time(normal: Array, uniform: Array, distance: ArrayLike, drift: Arra
     mean² and returns zero or less when the mean is large. The caller supplies the random numbers
     so that it can draw them in bulk.
     """
-    pull = jnp.multiply(distance, drift)
+    peclet = jnp.multiply(distance, drift)  # The Péclet number: drift against diffusion.
     half_chi2 = jnp.maximum(0.5 * normal**2, jnp.finfo(normal.dtype).eps ** 2)
-    root = pull + half_chi2 + jnp.sqrt(half_chi2 * (half_chi2 + 2 * pull))
-    take_smaller = uniform * (root + pull) <= root
+    root = peclet + half_chi2 + jnp.sqrt(half_chi2 * (half_chi2 + 2 * peclet))
+    take_smaller = uniform * (root + peclet) <= root
     safe_drift = jnp.where(take_smaller, 1, drift)
     return jnp.where(take_smaller, jnp.square(distance) / root, root / safe_drift**2)
 

@@ -9,9 +9,9 @@ from bayeslasso_jax.brownian.chunks import in_chunks
 from bayeslasso_jax.brownian.inversion import centred_side, invert, open_uniform
 
 
-def _quantile(level: Array, pull: Array) -> Array:
-    finite = jnp.isfinite(pull)
-    root = invert(centred_side(jnp.where(finite, pull, 0)), level, 1 - level, centred=True)
+def _quantile(uniform: Array, speed: Array) -> Array:
+    finite = jnp.isfinite(speed)
+    root = invert(centred_side(jnp.where(finite, speed, 0)), uniform, 1 - uniform, centred=True)
     return jnp.where(finite, root * root, jnp.nan)
 
 
@@ -25,5 +25,5 @@ def polya_gamma(key: Array, z: ArrayLike) -> Array:
     """
     z = jnp.asarray(z)
     dtype = jnp.result_type(z, float)
-    pull = jnp.abs(z).astype(jnp.promote_types(dtype, jnp.float32))
-    return in_chunks(_quantile, open_uniform(key, pull.shape, pull.dtype), pull).astype(dtype)
+    speed = jnp.abs(z).astype(jnp.promote_types(dtype, jnp.float32))
+    return in_chunks(_quantile, open_uniform(key, speed.shape, speed.dtype), speed).astype(dtype)

@@ -27,13 +27,13 @@ def _two_sided_time(interval: Interval, at_upper: Array, below: Array, above: Ar
     usable = ~interval.one_sided & (interval.up > 0) & (interval.down > 0)
     up, down, drift = (jnp.where(usable, field, 1) for field in interval)
     width = up + down
-    pull = jnp.abs(drift) * width
+    speed = jnp.abs(drift) * width
     side = jax.tree.map(
         functools.partial(jnp.where, at_upper),
-        make_side(up / width, down / width, pull),
-        make_side(down / width, up / width, pull),
+        make_side(up / width, down / width, speed),
+        make_side(down / width, up / width, speed),
     )
-    root = invert(side._replace(pull=pull), below, above, centred=jnp.all(up == down))
+    root = invert(side._replace(speed=speed), below, above, centred=jnp.all(up == down))
     return jnp.where(usable, (root * width) ** 2, 0)
 
 

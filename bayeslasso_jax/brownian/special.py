@@ -94,12 +94,12 @@ def mean_decay(x: Array) -> Array:
     return jnp.where(small, horner(taylor, jnp.where(small, x, 0)), -jnp.expm1(-large) / large)
 
 
-def side_mass(far: Array, pull: Array) -> Array:
-    """(1 − e^(−2 pull far))/(1 − e^(−2 pull)): the chance of the side that the drift points at.
+def side_mass(to_other: Array, speed: Array) -> Array:
+    """(1 − e^(−2 speed to_other))/(1 − e^(−2 speed)): the chance of the side the drift faces.
 
-    The interval has width 1, and the start is ``far`` from the other side.
+    The interval has width 1, and the start is ``to_other`` from the other side.
     """
-    return far * mean_decay(2 * pull * far) / mean_decay(2 * pull)
+    return to_other * mean_decay(2 * speed * to_other) / mean_decay(2 * speed)
 
 
 def decay_factor(x: Array) -> Array:

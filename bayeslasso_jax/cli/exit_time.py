@@ -10,7 +10,7 @@ import numpy as np
 from bayeslasso_jax.brownian import BrownianExit, simulate_exit
 
 # The default horizon censors one path in a billion.
-HORIZON_LEVEL = 1 - 1e-9
+HORIZON_QUANTILE = 1 - 1e-9
 MAX_DEFAULT_STEPS = 1_000_000
 
 
@@ -66,7 +66,7 @@ def _step(key: jax.Array, law: BrownianExit, args: argparse.Namespace) -> tuple[
     """Step the paths. If any is censored, report only what censoring leaves unbiased."""
     horizon = args.horizon
     if horizon is None:
-        horizon = max(float(law.quantile(HORIZON_LEVEL)), args.dt)
+        horizon = max(float(law.quantile(HORIZON_QUANTILE)), args.dt)
         if args.dt > 0 and horizon > MAX_DEFAULT_STEPS * args.dt:
             raise ValueError("some paths would take over a million steps of --dt; set --horizon")
     options = {"dt": args.dt, "horizon": horizon, "shape": args.paths, "bridge": not args.no_bridge}

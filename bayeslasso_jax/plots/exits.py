@@ -70,6 +70,6 @@ def sample_paths(
     span = np.linspace(0, min(1.05 * ends.max(), grid[-1]), 200)
     barriers: list[Any] = [barrier for barrier in (lower, upper) if barrier is not None]
     for barrier in barriers:
-        level = np.broadcast_to(barrier(span) if callable(barrier) else barrier, span.shape)
-        ax.plot(span, level, color="black", linewidth=1.2)
+        height = np.broadcast_to(barrier(span) if callable(barrier) else barrier, span.shape)
+        ax.plot(span, height, color="black", linewidth=1.2)
     return ax

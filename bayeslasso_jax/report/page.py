@@ -44,7 +44,7 @@ def to_html(findings: Findings) -> str:
         settings=analysis.settings,
         target=findings.design.encoding.target.name,
         labels=findings.design.encoding.labels,
-        level=f"{100 * analysis.settings.prob:g}%",
+        percent=f"{100 * analysis.settings.prob:g}%",
         shown=ranking[:_ROWS_SHOWN],
         leading=[analysis.names[j] for j in ranking[analysis.selected[ranking]]],
         selection=analysis.selection and selection_text(analysis),

@@ -34,23 +34,23 @@ def _unit(p, at_upper):
     """The distance to the side, the drift towards it and the unit of time, at width 1."""
     lower, upper, drift, volatility, start = map(mp.mpf, p)
     width = upper - lower
-    near = (upper - start if at_upper else start - lower) / width
+    to_exit = (upper - start if at_upper else start - lower) / width
     drift = (drift or mp.mpf("1e-45")) * width / volatility**2
-    return near, drift if at_upper else -drift, (width / volatility) ** 2
+    return to_exit, drift if at_upper else -drift, (width / volatility) ** 2
 
 
 def probability(p, at_upper):
-    near, drift, _ = _unit(p, at_upper)
-    return mp.expm1(-2 * drift * (1 - near)) / mp.expm1(-2 * drift)
+    to_exit, drift, _ = _unit(p, at_upper)
+    return mp.expm1(-2 * drift * (1 - to_exit)) / mp.expm1(-2 * drift)
 
 
 def moment(p, order, at_upper):
     """E[T^order | side], by differentiating the Laplace transform."""
-    near, drift, unit = _unit(p, at_upper)
+    to_exit, drift, unit = _unit(p, at_upper)
 
     def transform(s):
         rate = mp.sqrt(drift**2 + 2 * s)
-        return mp.re(mp.sinh(rate * (1 - near)) / mp.sinh(rate))
+        return mp.re(mp.sinh(rate * (1 - to_exit)) / mp.sinh(rate))
 
     return (-unit) ** order * mp.diff(transform, 0, order) / transform(0)
 
@@ -59,36 +59,38 @@ def overall_moment(p, order):
     return sum(probability(p, side) * moment(p, order, side) for side in (True, False))
 
 
-def _modes(near, drift, t):
+def _modes(to_exit, drift, t):
     for k in range(1, 14):
         rate = (drift**2 + (k * mp.pi) ** 2) / 2
-        yield mp.pi * k * mp.sinpi(k * near) * mp.exp(drift * near - rate * t), rate
+        yield mp.pi * k * mp.sinpi(k * to_exit) * mp.exp(drift * to_exit - rate * t), rate
 
 
 def density(p, time, at_upper):
-    near, drift, unit = _unit(p, at_upper)
+    to_exit, drift, unit = _unit(p, at_upper)
     t = time / unit
     if t > 0.1:
-        return sum(term for term, _ in _modes(near, drift, t)) / unit
-    images = sum((near + 2 * k) * mp.exp(-((near + 2 * k) ** 2) / (2 * t)) for k in range(-3, 3))
-    return images * mp.exp(drift * near - drift**2 * t / 2) / mp.sqrt(2 * mp.pi * t**3) / unit
+        return sum(term for term, _ in _modes(to_exit, drift, t)) / unit
+    images = sum(
+        (to_exit + 2 * k) * mp.exp(-((to_exit + 2 * k) ** 2) / (2 * t)) for k in range(-3, 3)
+    )
+    return images * mp.exp(drift * to_exit - drift**2 * t / 2) / mp.sqrt(2 * mp.pi * t**3) / unit
 
 
 def tails(p, time, at_upper):
     """P(T ≤ time, side) and P(T > time, side)."""
-    near, drift, unit = _unit(p, at_upper)
+    to_exit, drift, unit = _unit(p, at_upper)
     t, total = time / unit, probability(p, at_upper)
     if t > 0.1:
-        above = sum(term / rate for term, rate in _modes(near, drift, t))
+        above = sum(term / rate for term, rate in _modes(to_exit, drift, t))
         return total - above, above
     below = 0
     for k in range(-3, 3):
-        image = abs(near + 2 * k)
+        image = abs(to_exit + 2 * k)
         both = sum(
-            mp.exp(drift * near - pull * image) * mp.ncdf((pull * t - image) / mp.sqrt(t))
-            for pull in (drift, -drift)
+            mp.exp(drift * to_exit - signed * image) * mp.ncdf((signed * t - image) / mp.sqrt(t))
+            for signed in (drift, -drift)
         )
-        below += mp.sign(near + 2 * k) * both
+        below += mp.sign(to_exit + 2 * k) * both
     return below, total - below
 
 

@@ -55,12 +55,12 @@ def test_inversion_reaches_rounding_error(centred):
     grid = np.reshape(np.meshgrid(starts, [0, 2, 10, 40, 2000], levels), (3, -1))
 
     @jax.jit
-    def solve(near, pull, level):
-        return invert(make_side(near, 1 - near, pull), level, 1 - level, centred)
+    def solve(to_exit, speed, level):
+        return invert(make_side(to_exit, 1 - to_exit, speed), level, 1 - level, centred)
 
     errors = []
-    for root, near, pull, level in zip(solve(*grid).tolist(), *grid, strict=True):
-        p = (near - 1, near, pull, 1, 0)
+    for root, to_exit, speed, level in zip(solve(*grid).tolist(), *grid, strict=True):
+        p = (to_exit - 1, to_exit, speed, 1, 0)
         below, _ = reference.tails(p, reference.mp.mpf(root) ** 2, True)
         errors.append(float(abs(below - level * reference.probability(p, True))))
     print(f"\ninversion, centred={centred}: worst error in probability {np.max(errors):.1e}")
