@@ -40,6 +40,10 @@ def batched(
         devices: the devices to use; by default all.
         progress: show a progress bar; None shows one only on a terminal.
 
+    Returns:
+        A function that takes the batched arguments by position, and returns ``fn``'s results with
+        the batch as their first axis.
+
     Example:
         >>> products = batched(jax.numpy.dot, in_axes=(0, None), chunk_size=2)
         >>> products(np.eye(3), np.arange(3.0)).tolist()

@@ -36,6 +36,12 @@ class BrownianExit:
     object is a pytree. One barrier may be infinite: the time is then inverse Gaussian, and a path
     that never arrives has infinite time and counts for the infinite side.
 
+    Args:
+        lower, upper: the barriers.
+        drift: the mean change per unit of time.
+        volatility: the standard deviation of the change over a unit of time.
+        start: the position at time 0.
+
     Raises:
         ValueError: if the barriers are in the wrong order or both infinite, the start is outside
             them, or the volatility is not positive. Under a trace such a member gives NaN instead.
@@ -120,11 +126,33 @@ class BrownianExit:
         return moments.overall(self._relative)[1]
 
     def mean_given(self, at_upper: ArrayLike) -> Array:
-        """E[T | side]."""
+        """E[T | side].
+
+        Args:
+            at_upper: 1 or True for the upper barrier; 0, −1 or False for the lower.
+
+        Returns:
+            The mean time of the paths that leave by that side.
+
+        Example:
+            >>> round(float(BrownianExit(-1.0, 1.0).mean_given(True)), 3)
+            1.0
+        """
         return moments.given_side(self._relative, _as_side(at_upper))[0]
 
     def variance_given(self, at_upper: ArrayLike) -> Array:
-        """Var[T | side]."""
+        """Var[T | side].
+
+        Args:
+            at_upper: 1 or True for the upper barrier; 0, −1 or False for the lower.
+
+        Returns:
+            The variance of the time of the paths that leave by that side.
+
+        Example:
+            >>> round(float(BrownianExit(-1.0, 1.0).variance_given(True)), 3)
+            0.667
+        """
         return moments.given_side(self._relative, _as_side(at_upper))[1]
 
     def log_prob(self, time: ArrayLike, at_upper: ArrayLike) -> Array:
@@ -132,27 +160,86 @@ class BrownianExit:
 
         Where the law has an atom (time 0 from a barrier, infinite time for a path that never
         arrives) this is the log of its mass.
+
+        Args:
+            time: of the exit.
+            at_upper: 1 or True for the upper barrier; 0, −1 or False for the lower.
+
+        Returns:
+            The log-density, broadcast over the arguments and the parameters.
+
+        Example:
+            >>> round(float(BrownianExit(-1.0, 1.0).log_prob(1.0, True)), 3)
+            -1.475
         """
         return law.log_prob(self._relative, *self._pair(time, at_upper))
 
     def cdf(self, time: ArrayLike, at_upper: ArrayLike | None = None) -> Array:
-        """P(T ≤ time), or P(T ≤ time and this side) if a side is given."""
+        """P(T ≤ time), or P(T ≤ time and this side) if a side is given.
+
+        Args:
+            time: counted from the start.
+            at_upper: 1 or True for the upper barrier; 0, −1 or False for the lower; None for
+                either.
+
+        Returns:
+            The probability, broadcast over the arguments and the parameters.
+
+        Example:
+            >>> round(float(BrownianExit(-1.0, 1.0).cdf(1.0)), 3)
+            0.629
+        """
         if at_upper is None:
             return jnp.exp(law.log_tails(self._relative, as_array(time))[0])
         return law.joint_tails(self._relative, *self._pair(time, at_upper))[0]
 
     def survival(self, time: ArrayLike, at_upper: ArrayLike | None = None) -> Array:
-        """P(T > time), or P(T > time and this side) if a side is given."""
+        """P(T > time), or P(T > time and this side) if a side is given.
+
+        Args:
+            time: counted from the start.
+            at_upper: 1 or True for the upper barrier; 0, −1 or False for the lower; None for
+                either.
+
+        Returns:
+            The probability, broadcast over the arguments and the parameters.
+
+        Example:
+            >>> round(float(BrownianExit(-1.0, 1.0).survival(1.0)), 3)
+            0.371
+        """
         if at_upper is None:
             return jnp.exp(self.log_survival(time))
         return law.joint_tails(self._relative, *self._pair(time, at_upper))[1]
 
     def log_survival(self, time: ArrayLike) -> Array:
-        """log P(T > time), the log-likelihood of a censored path. It does not underflow."""
+        """log P(T > time), the log-likelihood of a censored path. It does not underflow.
+
+        Args:
+            time: counted from the start.
+
+        Returns:
+            The log-probability, broadcast over the time and the parameters.
+
+        Example:
+            >>> round(float(BrownianExit(-1.0, 1.0).log_survival(100.0)), 1)
+            -123.1
+        """
         return law.log_tails(self._relative, as_array(time))[1]
 
     def quantile(self, q: ArrayLike) -> Array:
-        """The time by which a share ``q`` of paths have left; infinite if so many never do."""
+        """The time by which a share ``q`` of paths have left; infinite if so many never do.
+
+        Args:
+            q: from 0 to 1.
+
+        Returns:
+            The time, broadcast over ``q`` and the parameters.
+
+        Example:
+            >>> round(float(BrownianExit(-1.0, 1.0).quantile(0.5)), 2)
+            0.76
+        """
         q = as_array(q)
         require(lambda q: (q >= 0) & (q <= 1), "q must be between 0 and 1", q=q)
         return law.quantile(self._relative, q)
@@ -162,6 +249,16 @@ class BrownianExit:
 
         With p this at the drawn times, the mean of p h(T, upper) + (1 − p) h(T, lower) and its
         gradient are unbiased for E h(T, side) and its gradient.
+
+        Args:
+            time: of the exit.
+
+        Returns:
+            The probability, broadcast over the time and the parameters.
+
+        Example:
+            >>> round(float(BrownianExit(-1.0, 1.0).prob_upper_given(1.0)), 3)
+            0.5
         """
         return law.prob_upper_given(self._relative, as_array(time))
 
@@ -170,5 +267,17 @@ class BrownianExit:
 
         The gradient of the mean of a continuous function of ``time`` is unbiased. For a function
         of the side use ``prob_upper_given``.
+
+        Args:
+            key: a JAX random key.
+            shape: the number of draws for each member of the batch.
+
+        Returns:
+            An ``ExitSample``.
+
+        Example:
+            >>> time, at_upper = BrownianExit(-1.0, 1.0).sample(jax.random.key(0), 1000)
+            >>> time.shape, round(float(time.mean()))
+            ((1000,), 1)
         """
         return sampling.sample(key, self._relative, as_shape(shape) + self.batch_shape)

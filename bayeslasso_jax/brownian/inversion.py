@@ -166,7 +166,7 @@ def _spread(side: Side) -> Array:
 
 
 def _first_guess(side: Side, tail: Array, late: Array) -> Array:
-    """Treat (rate t − to_exit)/√t as normal, where rate²/2 is the true decay rate of the density."""
+    """Treat (rate t − to_exit)/√t as normal, where rate²/2 is the density's true decay rate."""
     rate = side.speed + math.pi**2 / (side.speed + math.pi)
     shape = rate * side.to_exit
     score = rough_normal_score(tail)

@@ -22,6 +22,18 @@ def polya_gamma(key: Array, z: ArrayLike) -> Array:
     PG(1, z) is a quarter of the time that Brownian motion with drift z/2 takes to leave [−1, 1],
     which is the time to leave [−½, ½] with drift z. Its mean is tanh(z/2)/(2z). A ``z`` that is
     not finite gives NaN.
+
+    Args:
+        key: a JAX random key.
+        z: the tilt, such as the linear predictor of a logistic regression.
+
+    Returns:
+        Positive draws, with the shape of ``z``.
+
+    Example:
+        >>> draws = polya_gamma(jax.random.key(0), jnp.zeros(4000))
+        >>> round(float(1 / draws.mean()))
+        4
     """
     z = jnp.asarray(z)
     dtype = jnp.result_type(z, float)

@@ -16,7 +16,12 @@ from bayeslasso_jax.brownian.passage import draw_passage_time
 
 
 class ExitSample(NamedTuple):
-    """Draws of an exit. A path that never arrives has infinite time and the infinite side."""
+    """Draws of an exit. A path that never arrives has infinite time and the infinite side.
+
+    Attributes:
+        time: of the exit.
+        at_upper: whether the path left by the upper barrier.
+    """
 
     time: Array
     at_upper: Array

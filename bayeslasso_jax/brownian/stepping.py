@@ -199,9 +199,18 @@ def simulate_exit(
         bridge: if False, never split a step, and look for an exit only at its end.
         keep_paths: also return every state. Only then does memory grow with the number of steps.
 
+    Returns:
+        A ``SimulatedExit``.
+
     Raises:
         ValueError: for bad values at time 0, or a path that becomes NaN or infinite, needs too
             many sub-steps or is too far out to resolve. Under a trace it has NaN for its time.
+
+    Example:
+        >>> key = jax.random.key(0)
+        >>> ends = simulate_exit(key, -1.0, 1.0, drift=20.0, dt=0.01, horizon=1.0, shape=3)
+        >>> ends.at_upper.tolist(), ends.position.tolist()
+        ([True, True, True], [1.0, 1.0, 1.0])
     """
     process = Parameters(*map(_as_argument, (lower, upper, drift, volatility, start)))
     dt, horizon = as_array(dt), as_array(horizon)

@@ -46,6 +46,13 @@ class Wiener(Distribution):
         bias: the start as a share of the width, strictly between 0 and 1.
         non_decision: the time taken by everything but the decision.
         volatility: the noise in the evidence, which only sets its unit.
+        validate_args: as for any NumPyro distribution; False also skips the checks of the
+            parameters.
+
+    Example:
+        >>> time, chance_of_upper = Wiener(drift=0.0, width=2.0, non_decision=0.3).mean.tolist()
+        >>> round(time, 3), round(chance_of_upper, 3)
+        (1.3, 0.5)
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {
@@ -91,6 +98,17 @@ class Wiener(Distribution):
 
         A column of n values and a vector of n make n trials. Negative times are refused, and so
         are two pandas Series whose indexes differ.
+
+        Args:
+            response_time: of each trial, the non-decision time included.
+            choice: 1 or True for the upper barrier; 0, −1 or False for the lower.
+
+        Returns:
+            An array with a last axis of (response time, choice).
+
+        Example:
+            >>> Wiener.trials([0.5, 0.75], [True, False]).tolist()
+            [[0.5, 1.0], [0.75, 0.0]]
         """
         pairs.require_same_index(response_time=response_time, choice=choice)
         times, choices = pairs.one_to_one(as_array(response_time), as_array(choice))
@@ -107,12 +125,37 @@ class Wiener(Distribution):
         return Parameters(lower, upper, self.drift, self.volatility, jnp.where(valid, 0.0, jnp.nan))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Exact draws of the response time and the choice.
+
+        Args:
+            key: a JAX random key.
+            sample_shape: the number of draws for each member of the batch.
+
+        Returns:
+            Trials of shape ``sample_shape + batch_shape + (2,)``.
+
+        Example:
+            >>> Wiener(1.0, 2.0).sample(jax.random.key(0), (1000,)).shape
+            (1000, 2)
+        """
         shape = tuple(sample_shape) + self.batch_shape
         time, at_upper = sampling.sample(key, self._exit_parameters(), shape)
         return jnp.stack([time + self.non_decision, at_upper.astype(time.dtype)], axis=-1)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        """The joint log-density; −inf, with zero gradient, at or below the non-decision time."""
+        """The joint log-density; −inf, with zero gradient, at or below the non-decision time.
+
+        Args:
+            value: trials, as from ``Wiener.trials``.
+            intermediates: part of NumPyro's interface, and not used.
+
+        Returns:
+            One log-density for each trial.
+
+        Example:
+            >>> round(float(Wiener(0.0, 2.0).log_prob(Wiener.trials(1.0, True))), 3)
+            -1.475
+        """
         value = as_array(value)
         if np.shape(value)[-1:] != (2,):
             raise ValueError(

@@ -40,7 +40,16 @@ class LinearModel(BaseEstimator):
 
 class _ScoresByLabel:
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² for a regressor and accuracy for a classifier, with the rows matched by label."""
+        """R² for a regressor and accuracy for a classifier, with the rows matched by label.
+
+        Args:
+            X: the rows, shape (n, p), with the columns that were fitted.
+            y: their outcomes.
+            sample_weight: one for each row; by default equal.
+
+        Returns:
+            The score, of which 1 is the best.
+        """
         index = labels.row_index(X, y)
         weights = labels.match_rows("sample_weight", sample_weight, index)
         return super().score(X, labels.match_rows("y", y, index), weights)  # type: ignore[misc]
@@ -57,7 +66,14 @@ class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
         self.coef_, self.intercept_ = np.array(coef), float(intercept)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The expected outcome for each row."""
+        """The expected outcome for each row.
+
+        Args:
+            X: the rows, shape (n, p), with the columns that were fitted.
+
+        Returns:
+            An array of shape (n,).
+        """
         return self._read_rows(X) @ self.coef_ + self.intercept_
 
 
@@ -85,14 +101,35 @@ class Classifier(_ScoresByLabel, ClassifierMixin, LinearModel):
         self.coef_, self.intercept_ = np.array(coef)[None], np.array(intercept)[None]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log-odds of ``classes_[1]``."""
+        """The log-odds of ``classes_[1]``.
+
+        Args:
+            X: the rows, shape (n, p), with the columns that were fitted.
+
+        Returns:
+            An array of shape (n,).
+        """
         return self._read_rows(X) @ self.coef_[0] + self.intercept_[0]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of ``classes_``, shape (n, 2)."""
+        """The probability of each of ``classes_``.
+
+        Args:
+            X: the rows, shape (n, p), with the columns that were fitted.
+
+        Returns:
+            An array of shape (n, 2).
+        """
         return expit(np.outer(self.decision_function(X), [-1, 1]))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likelier label for each row."""
+        """The likelier label for each row.
+
+        Args:
+            X: the rows, shape (n, p), with the columns that were fitted.
+
+        Returns:
+            An array of shape (n,), of members of ``classes_``.
+        """
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(int)]

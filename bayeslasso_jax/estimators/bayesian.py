@@ -56,7 +56,15 @@ class _Sampled(LinearModel):
         self.progress = progress
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Sample the posterior, with a ``ConvergenceWarning`` if the chains have not mixed."""
+        """Sample the posterior, with a ``ConvergenceWarning`` if the chains have not mixed.
+
+        Args:
+            X: the predictors, shape (n, p). A frame's column names are kept.
+            y: the outcomes, shape (n,).
+
+        Returns:
+            The estimator, fitted.
+        """
         X, y = self._read_fit(X, y)
         options = self.get_params(deep=False)
         seed = check_random_state(options.pop("random_state")).randint(2**31 - 1)
@@ -77,7 +85,15 @@ class _Sampled(LinearModel):
         return self
 
     def predict_interval(self, X: Any, prob: float = 0.95) -> np.ndarray:
-        """Central intervals, shape (n, 2), of a new outcome or of the second label's chance."""
+        """Central intervals of a new outcome, or of the second label's chance.
+
+        Args:
+            X: the rows, shape (n, p), with the columns that were fitted.
+            prob: the probability in each interval.
+
+        Returns:
+            The lower and upper ends, shape (n, 2).
+        """
         X = self._read_rows(X)
         prediction = self.posterior_.predict(X, prob)
         return np.column_stack([prediction.lower, prediction.upper])
@@ -96,6 +112,12 @@ class BayesianLasso(Regressor, _Sampled):
         coef_, intercept_: the posterior means.
         posterior_: the ``Posterior``, in NumPy arrays and with a frame's column names.
         summary_: its table of means, 95% intervals and diagnostics.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = 3 * X[:, 0] + np.cos(np.arange(30))
+        >>> round(BayesianLasso(random_state=0).fit(X, y).coef_[0])
+        3
     """
 
     def __init__(
@@ -127,12 +149,36 @@ class BayesianLasso(Regressor, _Sampled):
 
 
 class BayesianLassoClassifier(Classifier, _Sampled):
-    """Logistic regression on any two labels. The arguments are ``BayesianLasso``'s, less sigma2."""
+    """Logistic regression on any two labels, under a shrinkage prior.
+
+    Args:
+        prior, random_state: as for ``BayesianLasso``.
+        method, fit_intercept, num_chains, num_warmup, num_samples, thin, progress: as for
+            ``sample``.
+
+    Attributes:
+        classes_: the two labels, sorted. The coefficients raise the odds of the second.
+        coef_, intercept_: the posterior means, of shapes (1, p) and (1,).
+        posterior_, summary_: as for ``BayesianLasso``.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = 3 * X[:, 0] + np.cos(np.arange(30))
+        >>> model = BayesianLassoClassifier(random_state=0).fit(X, y > 0)
+        >>> model.predict([[-2.0, 0.0], [2.0, 0.0]]).tolist()
+        [False, True]
+    """
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the posterior mean probability of ``classes_[1]``.
 
         Uncertainty about the coefficients draws this towards zero from ``X @ coef_ + intercept_``.
+
+        Args:
+            X: the rows, shape (n, p), with the columns that were fitted.
+
+        Returns:
+            An array of shape (n,).
         """
         X = self._read_rows(X)
         intercept = np.ravel(self.posterior_.intercept)

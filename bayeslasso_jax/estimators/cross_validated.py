@@ -40,6 +40,12 @@ class LassoCV(Regressor, Penalised):
         alpha_min_, alpha_1se_: what each rule chooses.
         alphas_, mse_path_: the grid, and the error with axes [alpha, fold]. With several values of
             ``l1_ratio`` the errors and a default grid have a leading axis for them.
+
+    Example:
+        >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]], [-4.0, -2.0, 2.0, 4.0]
+        >>> model = LassoCV(alphas=[1.0, 0.01], cv=2).fit(X, y)
+        >>> model.alpha_, model.coef_.round(1).tolist()
+        (0.01, [2.0])
     """
 
     # It is the splitter that asks for these.
@@ -69,7 +75,17 @@ class LassoCV(Regressor, Penalised):
         self.standardize = standardize
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the penalty, then fit to all the rows. ``groups`` is passed to the splitter."""
+        """Choose the penalty, then fit to all the rows.
+
+        Args:
+            X: the predictors, shape (n, p). A frame's column names are kept.
+            y: the outcomes, shape (n,).
+            sample_weight: one for each row, zero or more; by default equal.
+            groups: a label for each row, which is passed to the splitter.
+
+        Returns:
+            The estimator, fitted.
+        """
         if self.rule not in ("min", "1se"):
             raise ValueError(f'rule must be "min" or "1se", but it is {self.rule!r}')
         X, y, sample_weight, groups = self._read_fit(
@@ -93,7 +109,11 @@ class LassoCV(Regressor, Penalised):
         return self
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """Pass ``groups`` on whenever the splitter asks for them."""
+        """Pass ``groups`` on whenever the splitter asks for them.
+
+        Returns:
+            A ``MetadataRouter``.
+        """
         to_split = MethodMapping().add(caller="fit", callee="split")
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return (

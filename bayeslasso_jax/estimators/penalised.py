@@ -83,7 +83,16 @@ class _FixedPenalty(Penalised):
         self.standardize = standardize
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve to rounding error. Only the ratios between the sample weights matter."""
+        """Solve to rounding error. Only the ratios between the sample weights matter.
+
+        Args:
+            X: the predictors, shape (n, p). A frame's column names are kept.
+            y: the outcomes, shape (n,).
+            sample_weight: one for each row, zero or more; by default equal.
+
+        Returns:
+            The estimator, fitted.
+        """
         X, y, sample_weight = self._read_fit(X, y, sample_weight=sample_weight)
         with jax.enable_x64(True):
             alpha, ratio = read_alpha("alpha", self.alpha, ()), read_l1_ratio(self.l1_ratio, ())
@@ -118,6 +127,20 @@ class LassoClassifier(Classifier, _FixedPenalty):
     """``Lasso`` with the mean logistic loss. ``alpha`` is 1/(nC) for ``LogisticRegression``'s C.
 
     The default is smaller than ``Lasso``'s, as 0.5 already zeroes every standardised column.
+
+    Args:
+        alpha: the penalty, zero or more.
+        l1_ratio, fit_intercept, positive, penalty_weights, standardize: as for ``Lasso``.
+
+    Attributes:
+        classes_: the two labels, sorted. The coefficients raise the odds of the second.
+        coef_, intercept_: the solution, of shapes (1, p) and (1,).
+        dual_gap_: a bound on the objective's distance from its minimum.
+
+    Example:
+        >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]], ["no", "no", "yes", "yes"]
+        >>> LassoClassifier(alpha=0.1).fit(X, y).predict([[-3.0], [3.0]]).tolist()
+        ['no', 'yes']
     """
 
     def __init__(

@@ -19,6 +19,23 @@ def exit_times(
 
     Each side's area is its probability. Censored paths and the slowest 1% are counted in that, but
     not drawn.
+
+    Args:
+        law: a single ``BrownianExit``, not a batch.
+        draws: the result of its ``sample``, or of ``simulate_exit``.
+        bins: the number of bars on each side.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import bayeslasso_jax as bl, jax, matplotlib.pyplot as plt
+        >>> law = bl.BrownianExit(-1.0, 1.0)
+        >>> ax = exit_times(law, law.sample(jax.random.key(0), 1000))
+        >>> ax.get_xlabel()
+        'exit time'
+        >>> plt.close(ax.figure)
     """
     checks.require_count("bins", bins, 1)
     if law.batch_shape:
@@ -49,9 +66,28 @@ def sample_paths(
     max_paths: int = 20,
     ax: Axes | None = None,
 ) -> Axes:
-    """Paths from ``simulate_exit(..., dt=dt, keep_paths=True)``, coloured by where they left.
+    """Paths from ``simulate_exit(..., keep_paths=True)``, coloured by where they left.
 
-    The barriers, numbers or functions of the time, are drawn if given. Censored paths are grey.
+    Censored paths are grey.
+
+    Args:
+        simulated: the result of ``simulate_exit``.
+        dt: the step that it was given.
+        lower, upper: the barriers, as numbers or functions of the time. They are drawn if given.
+        max_paths: how many paths to draw, from the first.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import bayeslasso_jax as bl, jax, matplotlib.pyplot as plt
+        >>> options = {"dt": 0.01, "horizon": 1.0, "shape": 3, "bridge": False, "keep_paths": True}
+        >>> simulated = bl.simulate_exit(jax.random.key(0), -1.0, 1.0, **options)
+        >>> ax = sample_paths(simulated, 0.01, -1.0, 1.0)
+        >>> len(ax.lines)  # Three paths and two barriers.
+        5
+        >>> plt.close(ax.figure)
     """
     if simulated.paths is None:
         raise ValueError("simulated holds no paths; pass keep_paths=True to simulate_exit")

@@ -30,6 +30,24 @@ def coefficient_path(
     """Each coefficient against λ; the ``top`` that grow largest are named, and the rest are grey.
 
     Given the result of ``cross_validate``, its two choices of λ are marked too.
+
+    Args:
+        path: the result of ``lasso_path`` or of ``cross_validate``.
+        names: one for each column; by default those of the fitted frame.
+        top: how many coefficients to name.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import bayeslasso_jax as bl, matplotlib.pyplot as plt
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = 3 * X[:, 0] + np.cos(np.arange(30))
+        >>> ax = coefficient_path(bl.cross_validate(X, y), ["dose", "age"], top=1)
+        >>> ax.get_legend().get_texts()[0].get_text()
+        'dose'
+        >>> plt.close(ax.figure)
     """
     checks.require_count("top", top, 0)
     fits = path.path if isinstance(path, CrossValidation) else path
@@ -63,7 +81,24 @@ def coefficient_path(
 
 
 def cv_curve(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
-    """The held-out loss against λ, with one standard error either side and both choices marked."""
+    """The held-out loss against λ, with one standard error either side and both choices marked.
+
+    Args:
+        cv: the result of ``cross_validate``.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import bayeslasso_jax as bl, matplotlib.pyplot as plt
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = 3 * X[:, 0] + np.cos(np.arange(30))
+        >>> ax = cv_curve(bl.cross_validate(X, y))
+        >>> ax.get_ylabel()
+        'held-out loss'
+        >>> plt.close(ax.figure)
+    """
     shown = _positive_descending(cv.lams)
     lams, loss, se = (np.asarray(values)[shown] for values in (cv.lams, cv.loss, cv.se))
     ax = prepare(ax, _PENALTY, "held-out loss")
@@ -98,7 +133,24 @@ def _mark_choices(ax: Axes, cv: CrossValidation) -> list[Any]:
 
 
 def tuning_history(result: Tuned | History | EmpiricalBayes, *, ax: Axes | None = None) -> Axes:
-    """The loss at each step of ``tune``, or each chain's scales in ``empirical_bayes``."""
+    """The loss at each step of ``tune``, or each chain's scales in ``empirical_bayes``.
+
+    Args:
+        result: that of ``tune``, its ``history``, or that of ``empirical_bayes``.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import bayeslasso_jax as bl, matplotlib.pyplot as plt
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = 3 * X[:, 0] + np.cos(np.arange(30))
+        >>> ax = tuning_history(bl.tune(X, y, folds=2, num_steps=3))
+        >>> ax.get_xlabel()
+        'gradient step'
+        >>> plt.close(ax.figure)
+    """
     if isinstance(result, EmpiricalBayes):
         return _scale_history(result, prepare(ax, "gradient step", "prior scale"))
     history = result.history if isinstance(result, Tuned) else result
@@ -136,6 +188,21 @@ def shrinkage(sigma: float = 1.0, scale: float = 1.0, *, ax: Axes | None = None)
 
     They are the mode and the mean under a Laplace(0, scale) prior, and ridge's estimate under the
     Gaussian prior of the same variance.
+
+    Args:
+        sigma: the noise standard deviation.
+        scale: of the Laplace prior.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import matplotlib.pyplot as plt
+        >>> ax = shrinkage(sigma=1.0, scale=0.5)
+        >>> ax.lines[1].get_label()
+        'Laplace prior: mode (lasso)'
+        >>> plt.close(ax.figure)
     """
     checks.require_positive("sigma", sigma)
     checks.require_positive("scale", scale)

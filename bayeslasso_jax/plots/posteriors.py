@@ -33,6 +33,20 @@ def intervals(
         prob: the probability in the thin interval; the thick one holds half.
         top: how many variables to show, ranked by |mean| times the column's standard deviation.
         standardize: show effects per standard deviation, for columns in different units.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import bayeslasso_jax as bl, jax, matplotlib.pyplot as plt
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = 3 * X[:, 0] + np.cos(np.arange(30))
+        >>> posterior = bl.sample(jax.random.key(0), X, y)
+        >>> ax = intervals(posterior, prob=0.9)
+        >>> [label.get_text() for label in ax.get_yticklabels()]
+        ['x0', 'x1']
+        >>> plt.close(ax.figure)
     """
     checks.require_count("top", top, 1)
     ends, (order, spread) = interval_ends(prob), _rank(posterior)
@@ -75,6 +89,19 @@ def traces(
             of those three names is given by position. By default: sigma and the scale if they were
             sampled, and the three strongest variables.
         ax: one axes for each name. With the default names, as many are drawn as there are axes.
+
+    Returns:
+        An array of the axes, one for each name.
+
+    Example:
+        >>> import bayeslasso_jax as bl, jax, matplotlib.pyplot as plt
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = 3 * X[:, 0] + np.cos(np.arange(30))
+        >>> posterior = bl.sample(jax.random.key(0), X, y)
+        >>> axes = traces(posterior, ["sigma", "x0"])
+        >>> [len(ax.lines) for ax in axes]  # One line for each chain.
+        [4, 4]
+        >>> plt.close(axes[0].figure)
     """
     scalars = posterior.scalars()
     if names is None:

@@ -16,8 +16,16 @@ from bayeslasso_jax.numerics import normal_tail
 def soft_threshold(z: ArrayLike, lam: ArrayLike) -> Array:
     """sign(z)(|z| − lam)₊: the mode of θ under a Laplace(0, σ²/lam) prior.
 
-    >>> soft_threshold(jnp.array([-3.0, 0.5, 2.0]), 1.0).tolist()
-    [-2.0, 0.0, 1.0]
+    Args:
+        z: the observations.
+        lam: the threshold, zero or more.
+
+    Returns:
+        ``z`` moved towards zero by ``lam``, and exactly zero where it is within ``lam`` of that.
+
+    Example:
+        >>> soft_threshold(jnp.array([-3.0, 0.5, 2.0]), 1.0).tolist()
+        [-2.0, 0.0, 1.0]
     """
     z, lam = checks.as_float("z", z), checks.as_float("lam", lam)
     checks.require_non_negative("lam", lam)
@@ -25,7 +33,20 @@ def soft_threshold(z: ArrayLike, lam: ArrayLike) -> Array:
 
 
 def ridge_shrink(y: ArrayLike, sigma: ArrayLike, tau: ArrayLike) -> Array:
-    """τ²y/(τ² + σ²): the mode and mean of θ under a N(0, τ²) prior. Only y = 0 gives zero."""
+    """τ²y/(τ² + σ²): the mode and mean of θ under a N(0, τ²) prior. Only y = 0 gives zero.
+
+    Args:
+        y: the observations.
+        sigma: the noise standard deviation.
+        tau: the prior standard deviation.
+
+    Returns:
+        The estimate of θ, broadcast over the arguments.
+
+    Example:
+        >>> ridge_shrink(jnp.array([-3.0, 0.5]), sigma=1.0, tau=1.0).tolist()
+        [-1.5, 0.25]
+    """
     y, sigma, tau = _read(y=y, sigma=sigma, tau=tau)
     return y / (1 + (sigma / tau) ** 2)
 
@@ -58,9 +79,16 @@ class LaplacePosterior(Distribution):
     threshold, while its mean is smooth in y and zero only at y = 0. Everything broadcasts and is
     differentiable, the draws included.
 
-    >>> posterior = LaplacePosterior(y=1.0, sigma=1.0, scale=0.5)
-    >>> float(posterior.mode), round(float(posterior.mean), 4)
-    (0.0, 0.2688)
+    Args:
+        y: the observations.
+        sigma: the noise standard deviation.
+        scale: of the Laplace prior.
+        validate_args: as for any NumPyro distribution.
+
+    Example:
+        >>> posterior = LaplacePosterior(y=1.0, sigma=1.0, scale=0.5)
+        >>> float(posterior.mode), round(float(posterior.mean), 4)
+        (0.0, 0.2688)
     """
 
     arg_constraints: ClassVar = {
@@ -87,12 +115,14 @@ class LaplacePosterior(Distribution):
 
     @property
     def mode(self) -> Array:
+        """The soft threshold of y at sigma²/scale."""
         lam = self.sigma * (self.sigma / self.scale)
         return self.y - jnp.clip(self.y, -lam, lam)
 
     @property
     @jax.jit
     def mean(self) -> Array:
+        """E[θ | y]."""
         below, above = (
             jnp.exp(side.log_weight) * normal_tail.moments(side.cut)[0] for side in self._sides()
         )
@@ -101,6 +131,7 @@ class LaplacePosterior(Distribution):
     @property
     @jax.jit
     def variance(self) -> Array:
+        """Var[θ | y]."""
         sides = self._sides()
         weights = [jnp.exp(side.log_weight) for side in sides]
         means, variances = zip(*(normal_tail.moments(side.cut) for side in sides), strict=True)
@@ -123,6 +154,18 @@ class LaplacePosterior(Distribution):
 
     @jax.jit
     def log_prob(self, value: ArrayLike) -> Array:
+        """The log-density.
+
+        Args:
+            value: of θ.
+
+        Returns:
+            log p(θ = value | y).
+
+        Example:
+            >>> round(float(LaplacePosterior(y=1.0, sigma=1.0, scale=0.5).log_prob(0.0)), 2)
+            0.04
+        """
         x = jnp.asarray(value) / self.sigma
         # At zero both sides agree; the heavier one gives the value without cancellation.
         cut, log_weight = self._side((x < 0) | ((x == 0) & (self.y < 0)))
@@ -130,12 +173,36 @@ class LaplacePosterior(Distribution):
 
     @jax.jit
     def cdf(self, value: ArrayLike) -> Array:
+        """The distribution function.
+
+        Args:
+            value: of θ.
+
+        Returns:
+            P(θ ≤ value | y).
+
+        Example:
+            >>> round(float(LaplacePosterior(y=1.0, sigma=1.0, scale=0.5).cdf(0.0)), 2)
+            0.32
+        """
         x = jnp.asarray(value) / self.sigma
         cut, log_weight = self._side(x < 0)
         beyond = log_weight + normal_tail.log_survival(cut, jnp.where(x < 0, -x, x))
         return jnp.where(x < 0, jnp.exp(beyond), -jnp.expm1(beyond))
 
     def icdf(self, q: ArrayLike) -> Array:
+        """The quantile function.
+
+        Args:
+            q: from 0 to 1.
+
+        Returns:
+            The θ at which ``cdf`` is ``q``.
+
+        Example:
+            >>> round(float(LaplacePosterior(y=1.0, sigma=1.0, scale=0.5).icdf(0.5)), 2)
+            0.19
+        """
         q = checks.as_float("q", q)
         checks.require("q", q, lambda v: (v >= 0) & (v <= 1), "between 0 and 1")
         return self._icdf(q)
@@ -152,5 +219,18 @@ class LaplacePosterior(Distribution):
         return jnp.where(edge, end, self.sigma * jnp.where(negative, -x, x))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Exact draws, by inverting the distribution function.
+
+        Args:
+            key: a JAX random key.
+            sample_shape: the number of draws for each member of the batch.
+
+        Returns:
+            Draws of θ, of shape ``sample_shape + batch_shape``.
+
+        Example:
+            >>> LaplacePosterior(y=1.0, sigma=1.0, scale=0.5).sample(jax.random.key(0)).shape
+            ()
+        """
         uniform = jax.random.uniform(key, (*sample_shape, *self.batch_shape))
         return self._icdf(jnp.maximum(uniform, jnp.finfo(uniform.dtype).eps / 2))
