@@ -1,6 +1,6 @@
 """The lasso as a posterior mode, the full posterior, derivatives of both, and exit times."""
 
-from bayeslasso_jax import conventions, priors
+from bayeslasso_jax import conventions, designs, families, penalties, priors
 from bayeslasso_jax.batch import batched
 from bayeslasso_jax.brownian import BrownianExit, Wiener, polya_gamma, simulate_exit
 from bayeslasso_jax.mode import cross_validate, lam_max, lasso, lasso_path, relaxed_lasso, ridge
@@ -30,13 +30,16 @@ __all__ = [
     "conventions",
     "cross_validate",
     "cv_loss",
+    "designs",
     "empirical_bayes",
     "expectation",
+    "families",
     "holdout_loss",
     "lam_max",
     "lasso",
     "lasso_path",
     "model",
+    "penalties",
     "polya_gamma",
     "priors",
     "relaxed_lasso",

@@ -14,7 +14,8 @@ from typing import Any
 
 import bayeslasso_jax
 from bayeslasso_jax import brownian, estimators, mode, plots, tuning
-from bayeslasso_jax.posterior.questions.prediction import Loo, Prediction
+from bayeslasso_jax.posterior.questions.leave_one_out import Loo
+from bayeslasso_jax.posterior.questions.prediction import Prediction
 from bayeslasso_jax.posterior.questions.selection import Selection
 from bayeslasso_jax.posterior.questions.summary import Summary
 
@@ -43,6 +44,12 @@ TOPICS = {
     "Plots": ("plots.md", {"plots"}),
     "Failures": ("troubleshooting.md", {"numerics"}),
 }
+INTERNAL = {
+    *("rounded", "on_device", "unrounded", "scalars", "warn_unless_mixed", "data"),
+    *("for_columns", "resolve", "exchangeable", "log_hyperprior", "in_units", "within_bounds"),
+    *("can_augment", "is_discrete", "standardised", "centred"),
+}
+"""Methods that other modules of the package call."""
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n((?:(?: .*)?\n)*)", re.MULTILINE)
 ENTRY = re.compile(r"([*\w]+(?:,\s+[*\w]+)*):\s(.*)", re.DOTALL)
 
@@ -62,6 +69,7 @@ def result_types() -> dict[str, type]:
     return {value.__name__: value for value in found if fields(value)}
 
 
+@functools.cache
 def public() -> dict[str, Any]:
     """Everything public by its name, with the results last."""
     results = result_types()
@@ -90,6 +98,12 @@ def is_called(value: Any) -> bool:
     return not (received or inspect.isabstract(value))
 
 
+def is_for_subclasses(value: Any) -> bool:
+    """Whether its methods are what a subclass supplies, and only the package calls."""
+    bases = tuple(base for base in public().values() if inspect.isabstract(base))
+    return inspect.isclass(value) and issubclass(value, bases)
+
+
 def docstring(value: Any) -> str:
     """Its own docstring. Inherited and generated ones vary with Python and the dependencies."""
     text = inspect.cleandoc(value.__doc__ or "")
@@ -113,7 +127,7 @@ def members(value: Any) -> dict[str, Any]:
                 continue
             function = inspect.unwrap(function)
             is_ours = inspect.isfunction(function) and function.__module__.startswith("bayeslasso")
-            if is_ours and docstring(member):
+            if is_ours and docstring(member) and name not in INTERNAL:
                 found.setdefault(name, member)
     return found
 

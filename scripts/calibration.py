@@ -49,12 +49,11 @@ def ranks(key: jax.Array, X: Any, model: dict[str, Any], sampler: str) -> tuple[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one sampler, to check that it runs")
     parser.add_argument("--replicates", type=int, default=500)
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     cases = list(itertools.product(("gaussian", "binomial"), PRIORS, SAMPLERS))
-    cases, least = cases[:1] if args.quick else cases, 1.0
+    least = 1.0
 
     header("family", "prior", "sampler", "data sets", "least p-value of five")
     for index, (family, make, sampler) in enumerate(cases):
@@ -63,7 +62,9 @@ def main() -> None:
         model["prior"] = make(dist.LogNormal(-1.0, 0.5), noise_scaled=index % 3 == 0)
         model["sigma2"] = dist.InverseGamma(3.0, 2.0) if family == "gaussian" else None
         keys = jax.random.split(jax.random.key(index), args.replicates)
-        found, status = bl.batched(lambda key, c=(X, model, sampler): ranks(key, *c))(keys)
+        # In a batch, every NUTS tree would be as deep as the deepest.
+        chunk = {"chunk_size": 1} if sampler == "nuts" else {}
+        found, status = bl.batched(lambda key, c=(X, model, sampler): ranks(key, *c), **chunk)(keys)
         # Leaving out data sets of one class selects on the data alone, so ranks stay uniform.
         found = found[status != bl.Status.INVALID_INPUT]
         counts = [np.bincount(column * BINS // (DRAWS + 1), minlength=BINS) for column in found.T]

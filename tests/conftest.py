@@ -1,16 +1,18 @@
 """The suite runs in float64; ``JAX_ENABLE_X64=0`` runs it in float32."""
 
+import atexit
 import os
-from importlib.metadata import version
+import tempfile
 
 os.environ.setdefault("JAX_ENABLE_X64", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # The workers already fill the cores, and idle BLAS threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# The suite is mostly compilation, which this code generator of JAX 0.10 halves.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
-)
+# The workers share one store of programs, apart from the user's, and it starts empty.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["XDG_CACHE_HOME"] = _cache.name
+    atexit.register(_cache.cleanup)
 
 import jax
 import pytest

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 import bayeslasso_jax
@@ -61,5 +63,6 @@ WITH_EXAMPLES = sorted(
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_docstring_examples(name):
-    results = doctest.testmod(importlib.import_module(name))
+    module = importlib.import_module(name)
+    results = doctest.testmod(module, extraglobs={"jax": jax, "jnp": jax.numpy, "np": np})
     assert results.attempted and not results.failed

@@ -12,7 +12,7 @@ METHODS = {
     f"{name}.{label}": member
     for name, value in PUBLIC.items()
     for label, member in reference.members(value).items()
-    if callable(member)
+    if callable(member) and not reference.is_for_subclasses(value)
 }
 
 

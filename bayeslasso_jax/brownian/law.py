@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from bayeslasso_jax.brownian import series
 from bayeslasso_jax.brownian.interval import Interval, as_floats, interval_function
+from bayeslasso_jax.brownian.lost_rule import undifferentiable_zero
 from bayeslasso_jax.brownian.moments import side_probabilities
 from bayeslasso_jax.brownian.special import is_double, magnitude
 
@@ -150,11 +151,17 @@ def follow_quantile(interval: Interval, log_odds: Array, time: Array) -> Array:
     return time
 
 
+@jax.custom_jvp
+def _follow_again(interval: Interval, log_odds: Array, time: Array) -> Array:
+    return time + undifferentiable_zero((interval, log_odds))
+
+
 @follow_quantile.defjvp
+@_follow_again.defjvp
 def _follow_quantile_jvp(
     primals: tuple[Interval, Array, Array], tangents: tuple[Interval, Array, Array]
 ) -> tuple[Array, Array]:
-    interval, time = primals[0], follow_quantile(*primals)
+    interval, time = primals[0], _follow_again(*primals)
     _, differential = jax.linearize(lambda *args: _log_odds(*_aligned(*args)), interval, time)
     slope = differential(jax.tree.map(jnp.zeros_like, interval), jnp.ones_like(time))
     slope = jnp.where(slope > 0, slope, jnp.inf)

@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from bayeslasso_jax.cli import cache, demo, exit_time, fit
+from bayeslasso_jax.cli import demo, exit_time, fit
 from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError
 from bayeslasso_jax.report import version
 from bayeslasso_jax.report.text import printable
@@ -40,7 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
     try:
-        cache.enable()
         # The verdict on the chains is part of the output.
         with warnings.catch_warnings(action="ignore", category=NotMixedWarning):
             args.run(args)

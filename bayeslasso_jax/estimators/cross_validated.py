@@ -17,8 +17,9 @@ from bayeslasso_jax.estimators.penalised import (
     read_sample_weight,
 )
 from bayeslasso_jax.inputs import checks
+from bayeslasso_jax.mode.options import read_inputs
 from bayeslasso_jax.mode.path import default_lams
-from bayeslasso_jax.mode.problem import read_inputs
+from bayeslasso_jax.numerics.precision import direct_call
 
 _SMALLEST_ALPHA = np.finfo(np.float64).resolution
 
@@ -135,7 +136,9 @@ class LassoCV(Regressor, Penalised):
         checks.require("eps", self.eps, lambda e: (e > 0) & (e <= 1), "in (0, 1]")
         if not ratios.all():
             raise ValueError("With l1_ratio=0 no alpha zeroes the coefficients; give the alphas")
-        lams = default_lams(read_inputs(X, y, **self._options(weights)), int(self.alphas), self.eps)
+        with direct_call():
+            inputs = read_inputs(X, y, **self._options(weights))
+            lams = default_lams(inputs, int(self.alphas), self.eps)
         grids = np.asarray(lams) / (weights.sum() * ratios[:, None])
         return np.where(grids[:, :1] > _SMALLEST_ALPHA, grids, _SMALLEST_ALPHA)
 

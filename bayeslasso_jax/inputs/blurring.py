@@ -8,7 +8,8 @@ from jax import Array
 
 from bayeslasso_jax.inputs.labels import Names
 from bayeslasso_jax.numerics.precision import float_dtype
-from bayeslasso_jax.numerics.tracing import compiled, is_traced
+from bayeslasso_jax.numerics.programs import compiled
+from bayeslasso_jax.numerics.tracing import is_traced
 
 _STEP = np.finfo(np.float32).eps
 _LEAST_STEPS = 200

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from bayeslasso_jax.designs import Design
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import blurring, checks, labels
-from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics.precision import float_dtype, in_working_precision
 from bayeslasso_jax.numerics.tracing import is_traced
 
 
@@ -18,7 +18,8 @@ class Data(NamedTuple):
     The shifts are zero unless float64 data on the host have been rounded for a trace in float32.
     """
 
-    X: Array
+    X: Any
+    """An array, or a ``Design``."""
     y: Array
     x_shift: Array
     y_shift: Array
@@ -27,7 +28,7 @@ class Data(NamedTuple):
 
 
 def as_matrix(X: Any, name: str = "X", columns: int | None = None) -> Any:
-    X = checks.as_numeric(name, X)
+    X = checks.as_numeric(name, X.as_array() if isinstance(X, Design) else X)
     if X.ndim != 2 or 0 in X.shape:
         hint = f"; for one predictor pass {name}[:, None]" if X.ndim == 1 else ""
         raise ValueError(f"{name} must be a non-empty matrix (n, p), but has shape {X.shape}{hint}")
@@ -50,6 +51,11 @@ def as_data(X: Any, y: Any, family: Family, fit_intercept: Any, weights: Any = N
 
     ``weights`` are the columns' own, infinite for one that is left out.
     """
+    if isinstance(X, Design):
+        # The outcome is read as it is beside any other X.
+        data = as_data(np.zeros((X.shape[0], 1)), y, family, fit_intercept)
+        shift: Any = np.zeros(X.shape[1], data.y.dtype)
+        return data._replace(X=in_working_precision(X), x_shift=shift)
     names, y = labels.column_names(X), labels.match_rows("y", y, labels.row_index(X))
     X = as_matrix(X)
     y = as_outcome(y, X.shape[0], family)
@@ -59,11 +65,18 @@ def as_data(X: Any, y: Any, family: Family, fit_intercept: Any, weights: Any = N
     used = np.shape(weights) != X.shape[1:] or weights < np.inf
     blurred = blurring.in_fit("X", X, centred & used, names) | blurring.in_fit("y", y, centred)
     X, x_shift = narrow("X", X, may_shift)
-    y, y_shift = narrow("y", y, may_shift and family.quadratic)
+    y, y_shift = narrow("y", y, may_shift and family.is_location)
     if is_traced(fit_intercept):
         # No offset could be taken out, so it is this rounding that may have blurred a column.
         blurred = blurring.in_fit("X", X, centred & used) | blurring.in_fit("y", y, centred)
     return Data(X, y, x_shift, y_shift, blurred)
+
+
+def require_something_to_fit(y: Any, weights: Any, family: Family) -> None:
+    if not is_traced((y, weights)):
+        degenerate = family.is_degenerate(np.asarray(y), np.asarray(weights))
+        if not is_traced(degenerate) and degenerate:
+            raise ValueError(f"y holds {family.degenerate_outcomes}, so there is nothing to fit")
 
 
 def narrow(name: str, values: Any, may_shift: bool) -> tuple[Array, Any]:
@@ -77,28 +90,3 @@ def narrow(name: str, values: Any, may_shift: bool) -> tuple[Array, Any]:
         shift = checks.as_float(name, shift).astype(np.float64)
         values = values - shift
     return checks.as_float(name, values), checks.as_float(name, shift)
-
-
-def centre(values: Array, weights: Array, enabled: Any) -> tuple[Array, Array]:
-    """Subtract the weighted mean of the rows if ``enabled``; return the result and the mean.
-
-    Measuring from one of the rows first makes a constant column exactly zero, and keeps a large
-    offset from swamping the sum.
-    """
-    origin = jnp.where(enabled, values[jnp.argmax(weights)], 0)
-    offset = jnp.where(enabled, weights @ (values - origin) / jnp.sum(weights), 0)
-    return (values - origin) - offset, origin + offset
-
-
-def column_norms(centred: Array, mean: Array, weights: Array) -> tuple[Array, Array]:
-    """Weighted column norms (1 for a constant column), and which columns vary at all."""
-    # In units of the mean size of an entry, so that no square underflows or overflows.
-    size = weights @ jnp.abs(lax.stop_gradient(centred)) / jnp.sum(weights)
-    unit = lax.stop_gradient(jnp.where(size == 0, 1, size))
-    # A reduction adds in a tree. A product would add in turn, and drift on a column of 0s and 1s.
-    squares = jnp.sum(
-        weights[:, None] * jnp.where(weights[:, None] > 0, centred * (1 / unit), 0) ** 2, 0
-    )
-    # A spread within float64 rounding of the mean, as between 0.3 and 0.1 + 0.2, is no spread.
-    constant = squares <= jnp.sum(weights) * (np.finfo(np.float64).eps * mean / unit) ** 2
-    return jnp.where(constant, 1, unit * jnp.sqrt(jnp.where(constant, 1, squares))), ~constant

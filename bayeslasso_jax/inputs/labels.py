@@ -20,7 +20,7 @@ _BY_POSITION = "To match by position, pass a NumPy array."
 
 def column_names(X: Any) -> Names | None:
     """The column names of a pandas or polars frame."""
-    return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+    return tuple(map(str, X.columns)) if hasattr(X, "columns") and hasattr(X, "dtypes") else None
 
 
 def row_index(*inputs: Any) -> Any:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from bayeslasso_jax.mode.problem import Problem
+from bayeslasso_jax.numerics.arrays import xp
 
 # A gradient within this many roundings of its threshold counts as on it. Without that allowance no
 # dual point would be feasible for an unpenalised column, whose gradient is never exactly zero.
@@ -15,11 +15,11 @@ MOST_EXCUSED = 100
 
 
 class Fit(NamedTuple):
-    """The loss and its downhill gradients in the coefficients and the intercept, one row per λ."""
+    """The loss and its downhill gradients, one row per λ."""
 
     loss: Array
     gradient: Array
-    level: Array
+    intercept_gradient: Array
 
 
 class Certificate(NamedTuple):
@@ -31,48 +31,55 @@ class Certificate(NamedTuple):
 
 def fit_from_rows(problem: Problem, eta: Array) -> Fit:
     residual = problem.residual(eta)
-    # Centring has already solved for the intercept of a quadratic loss.
-    fits_level = problem.fit_intercept & (not problem.family.quadratic)
-    level = jnp.where(fits_level, jnp.sum(residual, -1) / jnp.sqrt(jnp.sum(problem.weights)), 0)
-    return Fit(problem.family.loss(problem.y, eta) @ problem.weights, residual @ problem.Z, level)
+    # Centring has already solved for the intercept of least squares.
+    solves = problem.fit_intercept & (not problem.family.is_least_squares)
+    in_intercept = xp.where(solves, xp.sum(residual, -1) / xp.sqrt(xp.sum(problem.weights)), 0)
+    loss = problem.family.loss(problem.y, eta) @ problem.weights
+    return Fit(loss, problem.design.transpose_times(residual), in_intercept)
 
 
 def fit_from_gram(problem: Problem, gram: Array, coef: Array) -> Fit:
     gradient = problem.null_gradient - coef @ gram
-    loss = problem.null_objective - 0.5 * jnp.sum(coef * (problem.null_gradient + gradient), -1)
-    return Fit(jnp.maximum(loss, 0), gradient, jnp.zeros_like(loss))
+    loss = problem.null_objective - 0.5 * xp.sum(coef * (problem.null_gradient + gradient), -1)
+    return Fit(xp.maximum(loss, 0), gradient, xp.zeros_like(loss))
 
 
 def allowance(problem: Problem, coef: Array, intercept: Array) -> Array:
     """How far a gradient may be from its threshold, and count as on it."""
-    return _ROUNDINGS * problem.rounding(coef, intercept) + jnp.finfo(coef.dtype).tiny
+    return _ROUNDINGS * problem.rounding(coef, intercept) + xp.finfo(coef.dtype).tiny
 
 
-def pressure(problem: Problem, lams: Array, gradient: Array, slack: Array) -> Array:
+def violation_ratios(problem: Problem, lams: Array, gradient: Array, slack: Array) -> Array:
     """Each gradient over its threshold: above 1, a zero coefficient should not be zero."""
-    return problem.pull(gradient) / (problem.thresholds(lams) + slack[..., None])
+    limits = xp.minimum(lams, xp.finfo(lams.dtype).max)[:, None] * problem.penalty_weights
+    limits += slack[:, None]
+    ratios = problem.penalty.dual_norm(gradient)
+    ratios /= limits
+    return ratios
 
 
 def certify(
     problem: Problem, lams: Array, l2: Array, coef: Array, intercept: Array, fit: Fit
 ) -> Certificate:
-    """Take the residual, shrunk by s ≤ 1 until it is feasible, as the dual point.
+    """Take the residual, shrunk until it is feasible, as the dual point.
 
-    With the ridge term counted in the loss and g its downhill gradient, the gap is
-    Σ (thresholdⱼ|βⱼ| − s gⱼβⱼ) plus (1 − s)² times a quadratic loss; by convexity, (1 − s) times
-    the loss bounds that last term for any other.
+    The gap is then the sum of the penalty's share and the loss's, with the ridge term counted in
+    the loss.
     """
-    thresholds, ridge = problem.thresholds(lams), l2[..., None] * problem.ridge
-    slack = allowance(problem, coef, intercept)
-    gradient = fit.gradient - ridge * coef
-    shrink = 1 / jnp.maximum(jnp.max(pressure(problem, lams, gradient, slack), -1), 1)
-    shrink = jnp.where(jnp.abs(fit.level) <= slack, shrink, 0)
-
-    loss = fit.loss + 0.5 * jnp.sum(ridge * coef**2, -1)
-    mismatch = thresholds * jnp.abs(coef) - shrink[..., None] * gradient * coef
-    gap = jnp.sum(jnp.abs(mismatch), -1) + loss * (1 - shrink) ** (1 + problem.family.quadratic)
-    # Rounding excuses a little more when the coefficients are large, but never much.
-    excused = jnp.minimum(
-        slack * jnp.sum(jnp.abs(coef), -1), MOST_EXCUSED * problem.tol * problem.null_objective
+    ridge, slack = l2[..., None] * problem.ridge, allowance(problem, coef, intercept)
+    shrink, gap = problem.penalty.duality_gap(
+        coef, fit.gradient - ridge * coef, problem.thresholds(lams), slack[..., None]
     )
-    return Certificate(gap, gap <= problem.tol * problem.null_objective + excused, slack)
+    # A residual that does not sum to zero is no dual point; that leaves the objective as the bound.
+    loss = fit.loss + 0.5 * xp.sum(ridge * coef**2, -1)
+    gap = xp.where(
+        abs(fit.intercept_gradient) <= slack,
+        gap + problem.family.duality_gap(loss, shrink),
+        loss + problem.penalty.value(coef, problem.thresholds(lams)),
+    )
+    # Rounding excuses a little more when the coefficients are large, but never much.
+    excused = xp.minimum(
+        slack * xp.sum(abs(coef), -1), MOST_EXCUSED * problem.tol * problem.null_objective
+    )
+    holds = (gap <= problem.tol * problem.null_objective + excused) & (loss >= 0)
+    return Certificate(gap, holds, slack)

@@ -1,6 +1,7 @@
 """Cross-validation. A fold is a set of zero sample weights, so every fold has the same shapes."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -8,28 +9,42 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.designs import as_design
+from bayeslasso_jax.designs.dense import centre
 from bayeslasso_jax.inputs import checks, labels
-from bayeslasso_jax.inputs.data import centre
 from bayeslasso_jax.mode import path
-from bayeslasso_jax.mode.problem import Inputs, read_inputs, takes_options
+from bayeslasso_jax.mode.options import read_inputs, takes_options
+from bayeslasso_jax.mode.problem import Inputs
 from bayeslasso_jax.mode.results import Path
+from bayeslasso_jax.numerics import cores
+from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.precision import direct_in_float64
-from bayeslasso_jax.numerics.tracing import compiled, is_traced, runs_in_lockstep
+from bayeslasso_jax.numerics.programs import compiled, portable
+from bayeslasso_jax.numerics.tracing import is_traced, runs_in_lockstep
+
+_WORTH_A_THREAD = 20_000
 
 
 class CrossValidation(NamedTuple):
-    """Held-out deviance along a path: the mean squared error, or twice the mean log loss."""
+    """Held-out deviance along a path: the mean squared error, or twice the mean log loss.
+
+    Attributes:
+        lams: the penalties tried.
+        loss, se: the mean over the folds at each λ, and its standard error.
+        lam_min, index_min: the largest λ with the least loss, and its place.
+        lam_1se, index_1se: the largest λ whose loss is within one standard error of the least.
+        fold_loss: the loss of each fold, shape (folds, λs).
+        path: the ``Path`` fitted to all the rows.
+        status: a ``Status``. Under a trace, anything but OK comes with NaN.
+    """
 
     lams: Array
     loss: Array
     se: Array
     lam_min: Array
-    """The largest λ with the least loss."""
     lam_1se: Array
-    """The largest λ whose loss is within one standard error of the least."""
     fold_loss: Array
     path: Path
-    """The fit to all the rows."""
     index_min: Array
     index_1se: Array
     status: Array
@@ -43,7 +58,7 @@ class FoldLosses(NamedTuple):
     weight: Array
 
     def mean(self) -> Array:
-        return jnp.sum(self.weight[:, None] * self.loss, 0) / jnp.sum(self.weight)
+        return (self.weight[:, None] * self.loss).sum(0) / self.weight.sum()
 
 
 @takes_options
@@ -64,9 +79,23 @@ def cross_validate(
     Each fold is centred and scaled on its own, and keeps lam/n and l2/n fixed.
 
     Args:
-        folds: a count, for folds shuffled by ``seed`` (and stratified for a binomial outcome); one
-            fold id per row; or a boolean matrix (folds, n) that marks the rows held out.
-        lams, num_lams, min_ratio, options: as for ``lasso_path``.
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
+        lams: the penalties. By default glmnet's grid: geometric, down from ``lam_max``.
+        num_lams: the length of the default grid.
+        min_ratio: its last value over its first: 1e-4, or 1e-2 if n < p.
+        folds: a count, for folds that are shuffled and, for classes, stratified; one fold id per
+            row; or a boolean matrix (folds, n) that marks the rows held out.
+        seed: of the shuffle.
+
+    Returns:
+        A ``CrossValidation``.
+
+    Example:
+        >>> X, y = np.arange(6.0)[:, None], [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]
+        >>> cv = cross_validate(X, y, lams=[10.0, 1.0], folds=3)
+        >>> float(cv.lam_min)
+        1.0
     """
     inputs = read_inputs(X, y, **options)
     held_out = fold_masks(inputs, match_folds(folds, X, y), seed)
@@ -104,10 +133,11 @@ def fold_masks(inputs: Inputs, folds: Any, seed: int) -> Any:
         if folds > n:
             raise ValueError(f"folds is {folds}, but there are only {n} rows")
         # Deal shuffled rows out in turn, one class after another and rows without weight last.
-        strata = 2 * (weights == 0) + (y == 1) * (not inputs.family.quadratic)
-        xp: Any = jnp if is_traced(strata) else np
-        order = xp.lexsort((np.random.default_rng(seed).permutation(n), xp.asarray(strata)))
-        masks = xp.argsort(order) % folds == np.arange(folds)[:, None]
+        strata = inputs.family.strata(y), weights == 0
+        library: Any = jnp if is_traced(strata) else np
+        shuffled = np.random.default_rng(seed).permutation(n)
+        order = library.lexsort((shuffled, *map(library.asarray, strata)))
+        masks = library.argsort(order) % folds == np.arange(folds)[:, None]
     else:
         ids = np.asarray(folds)
         if ids.shape != (n,):
@@ -116,24 +146,31 @@ def fold_masks(inputs: Inputs, folds: Any, seed: int) -> Any:
         masks = np.unique(ids)[:, None] == ids
     if not is_traced((masks, y, weights)):
         for k, kept in enumerate(np.asarray(weights) * ~np.asarray(masks)):
-            if not kept.any() or inputs.family.is_degenerate(np.asarray(y), kept):
-                left = "only one class" if kept.any() else "no rows"
+            degenerate = inputs.family.is_degenerate(np.asarray(y), kept)
+            if not kept.any() or (not is_traced(degenerate) and degenerate):
+                left = inputs.family.degenerate_outcomes if kept.any() else "no rows"
                 raise ValueError(f"folds: holding out fold {k} leaves {left} to train on")
     return masks
 
 
-def fold_losses(inputs: Inputs, lams: Array, held_out: Array) -> FoldLosses:
-    """Outside a trace a CPU takes the folds in turn, so as to compile only the rungs it needs."""
+def fold_losses(inputs: Inputs, lams: Array, held_out: Array, together: bool = False) -> FoldLosses:
+    """Outside a trace a CPU takes each fold on its own, to climb only the rungs it needs.
+
+    ``together`` takes more memory, and gives second derivatives on JAX 0.10; see ``lost_rule``.
+    """
     inputs = _about_the_mean(inputs)
     if runs_in_lockstep() or is_traced((inputs, lams, held_out)):
-        return _all_folds(inputs, lams, held_out)
-    return _stack([_one_fold(inputs, lams, mask) for mask in np.asarray(held_out)])
-
-
-@compiled()
-def _all_folds(inputs: Inputs, lams: Array, held_out: Array) -> FoldLosses:
+        return _all_folds(inputs, lams, held_out, together=together or runs_in_lockstep())
+    # A small fold is mostly Python, which threads would only take turns at.
+    threads = None if math.prod(inputs.data.X.shape) >= _WORTH_A_THREAD else 1
     one = functools.partial(_one_fold, inputs, lams)
-    return jax.vmap(one)(held_out) if runs_in_lockstep() else jax.lax.map(one, held_out)
+    return _stack(cores.side_by_side(one, list(np.asarray(held_out)), threads))
+
+
+@compiled("together")
+def _all_folds(inputs: Inputs, lams: Array, held_out: Array, *, together: bool) -> FoldLosses:
+    one = functools.partial(_one_fold, inputs, lams)
+    return jax.vmap(one)(held_out) if together else jax.lax.map(one, held_out)
 
 
 def _one_fold(inputs: Inputs, lams: Array, mask: Array) -> FoldLosses:
@@ -141,12 +178,12 @@ def _one_fold(inputs: Inputs, lams: Array, mask: Array) -> FoldLosses:
     return _score(inputs, path.fit_path(training, scaled), mask)
 
 
-@compiled()
+@portable()
 def _about_the_mean(inputs: Inputs) -> Inputs:
     """Held-out predictions c + Xβ would lose digits to a large offset in X or y."""
     data, weights = inputs.data, inputs.sample_weight
-    X, _ = centre(data.X, weights, inputs.fit_intercept)
-    y, _ = centre(data.y, weights, inputs.fit_intercept & inputs.family.quadratic)
+    X, _ = as_design(data.X).centred(weights, inputs.fit_intercept)
+    y, _ = centre(data.y, weights, inputs.fit_intercept & inputs.family.is_location)
     return inputs._replace(data=data._replace(X=X, y=y))
 
 
@@ -156,37 +193,37 @@ def train_without(inputs: Inputs, lams: Array, mask: Array) -> tuple[Inputs, Arr
     return inputs._replace(sample_weight=weights, l2=l2), lams
 
 
-@compiled()
+@portable()
 def _reweigh(weights: Array, lams: Array, l2: Array, mask: Array) -> tuple[Array, Array, Array]:
-    kept = jnp.where(mask, 0, weights)
-    share = jnp.sum(kept) / jnp.sum(weights)
+    kept = xp.where(mask, 0, weights)
+    share = xp.sum(kept) / xp.sum(weights)
     return kept, lams * share, l2 * share
 
 
-@compiled()
+@portable()
 def _score(inputs: Inputs, fit: Path, mask: Array) -> FoldLosses:
-    weights = jnp.where(mask, inputs.sample_weight, 0)
-    total = jnp.sum(weights)
-    eta = fit.coef @ inputs.data.X.T + fit.intercept[:, None]
+    weights = xp.where(mask, inputs.sample_weight, 0)
+    total = xp.sum(weights)
+    eta = as_design(inputs.data.X).times(fit.coef) + fit.intercept[:, None]
     deviance = 2 * inputs.family.loss(inputs.data.y, eta) @ weights
-    return FoldLosses(deviance / jnp.where(total > 0, total, 1), fit.status, total)
+    return FoldLosses(deviance / xp.where(total > 0, total, 1), fit.status, total)
 
 
-@compiled()
+@portable()
 def _stack(folds: list[FoldLosses]) -> FoldLosses:
-    return jax.tree.map(lambda *fields: jnp.stack(fields), *folds)
+    return jax.tree.map(lambda *fields: xp.stack(fields), *folds)
 
 
-@compiled()
+@portable()
 def _choose(lams: Array, path_status: Array, folds: FoldLosses) -> Any:
     """All of the result but its path."""
     loss = folds.mean()
     spread = folds._replace(loss=(folds.loss - loss) ** 2).mean()
-    se = jnp.sqrt(spread / (jnp.count_nonzero(folds.weight) - 1))
-    index_min = jnp.argmax(jnp.where(loss <= jnp.min(loss), lams, -1))
-    index_1se = jnp.argmax(jnp.where(loss <= loss[index_min] + se[index_min], lams, -1))
-    status = jnp.maximum(jnp.max(folds.status), jnp.max(path_status))
-    lam_min, lam_1se = (jnp.where(status == 0, lams[k], jnp.nan) for k in (index_min, index_1se))
+    se = xp.sqrt(spread / (xp.count_nonzero(folds.weight) - 1))
+    index_min = xp.argmax(xp.where(loss <= xp.min(loss), lams, -1))
+    index_1se = xp.argmax(xp.where(loss <= loss[index_min] + se[index_min], lams, -1))
+    status = xp.maximum(xp.max(folds.status), xp.max(path_status))
+    lam_min, lam_1se = (xp.where(status == 0, lams[k], xp.nan) for k in (index_min, index_1se))
     no_path: Any = None
     return CrossValidation(
         lams, loss, se, lam_min, lam_1se, folds.loss, no_path, index_min, index_1se, status

@@ -2,16 +2,18 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.mode import path
-from bayeslasso_jax.mode.problem import prepare, read_inputs, takes_options
+from bayeslasso_jax.mode.options import read_inputs, takes_options
+from bayeslasso_jax.mode.problem import prepare
 from bayeslasso_jax.mode.results import Path, Solution
 from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.precision import direct_in_float64
+from bayeslasso_jax.numerics.programs import portable
 
 
 @takes_options
@@ -25,25 +27,17 @@ def lasso(X: Any, y: Any, lam: ArrayLike, *, init: Any = None, **options: Any) -
     raises; under one it follows JAX's precision, and a failure gives NaN and a ``status``.
 
     Args:
-        X: the predictors, shape (n, p).
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
         y: the outcomes, shape (n,).
-        lam: the L1 penalty, zero or more.
+        lam: the penalty, zero or more.
         init: coefficients to start from. They change the time taken, not the answer.
 
-    Keyword Args:
-        l2: the ridge penalty (0). It applies to every coefficient, whatever its penalty weight.
-        penalty_weights: w (ones). 0 frees a column from the L1 penalty; infinity leaves it out.
-        sample_weight: v (ones). Not normalised: a weight of 2 is a repeated row.
-        fit_intercept: whether to fit the unpenalised c (True).
-        standardize: penalise the coefficients of columns scaled to unit variance, or to unit mean
-            square without an intercept (False). The result is in the units of X either way.
-        positive: keep every coefficient at or above zero (False).
-        family: "gaussian", or "binomial" for y in {0, 1} and the logistic negative log-likelihood.
-        tol: the largest duality gap accepted, as a share of the null model's objective (1e-10,
-            or 1e-5 under a trace in float32).
+    Returns:
+        A ``Solution``.
 
     Example:
-        >>> lasso([[1.0], [-1.0]], [3.0, -3.0], lam=2.0).coef.round(4).tolist()
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> lasso(X, y, lam=2.0).coef.round(4).tolist()
         [2.0]
     """
     inputs = read_inputs(X, y, **options)
@@ -57,17 +51,25 @@ def lasso(X: Any, y: Any, lam: ArrayLike, *, init: Any = None, **options: Any) -
 def lam_max(X: Any, y: Any, **options: Any) -> Array:
     """The least ``lam`` at which every penalised coefficient of ``lasso`` is exactly zero.
 
-    Columns of penalty weight 0 are fitted first. The options are those of ``lasso``. It works under
-    ``jit``, ``vmap`` and ``grad``, where a failure gives NaN.
+    Columns of penalty weight 0 are fitted first. It works under ``jit``, ``vmap`` and ``grad``,
+    where a failure gives NaN.
+
+    Args:
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
+
+    Returns:
+        A number.
 
     Example:
-        >>> round(float(lam_max([[1.0], [-1.0]], [3.0, -3.0])), 4)
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> round(float(lam_max(X, y)), 4)
         6.0
     """
     inputs = read_inputs(X, y, **options)
     top, status = path.lam_max(inputs, prepare(inputs)[0])
     path.raise_for(status, X)
-    return precision.round_up(top) * jnp.where(status == 0, 1, jnp.nan)
+    return _unless_failed(precision.round_up(top), status)
 
 
 @takes_options
@@ -84,9 +86,23 @@ def lasso_path(
 ) -> Path:
     """``lasso`` at each of ``lams``, in the order given; from large to small is fastest.
 
-    The default is glmnet's grid: ``num_lams`` values, evenly spaced in the log, from the smallest λ
-    that zeroes every penalised coefficient down to ``min_ratio`` of it (1e-4, or 1e-2 if n < p).
-    The options are those of ``lasso``, and ``l2`` may also have one value per λ.
+    ``l2`` may have one value per λ.
+
+    Args:
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
+        lams: the penalties. By default glmnet's grid: geometric, down from ``lam_max``.
+        num_lams: the length of the default grid.
+        min_ratio: its last value over its first: 1e-4, or 1e-2 if n < p.
+        init: coefficients to start from.
+
+    Returns:
+        A ``Path``.
+
+    Example:
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> lasso_path(X, y, [4.0, 2.0]).coef.round(4).tolist()
+        [[1.0], [2.0]]
     """
     inputs = read_inputs(X, y, **options)
     fit = path.fit_on_grid(inputs, lams, num_lams, min_ratio, path.read_init(init, X))
@@ -98,7 +114,18 @@ def lasso_path(
 def ridge(X: Any, y: Any, l2: ArrayLike, **options: Any) -> Solution:
     """Minimise ½‖y − c − Xβ‖² + ½ l2 ‖β‖²: the posterior mode and mean under βⱼ ~ N(0, σ²/l2).
 
-    The options are those of ``lasso``.
+    Args:
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
+        l2: the ridge penalty; it must be positive if p > n.
+
+    Returns:
+        A ``Solution``.
+
+    Example:
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> ridge(X, y, l2=2.0).coef.round(4).tolist()
+        [1.5]
     """
     inputs = read_inputs(X, y, l2=l2, **options)
     n, p = inputs.data.X.shape
@@ -116,16 +143,40 @@ def relaxed_lasso(
 ) -> Solution:
     """Let the lasso choose the variables, then refit them with the penalty ``gamma * lam``.
 
-    ``gamma=0`` is the unshrunk refit and ``gamma=1`` the lasso (Meinshausen 2007). The options are
-    those of ``lasso``, and the certificate is the refit's.
+    This is Meinshausen's (2007) relaxed lasso.
+
+    Args:
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
+        lam: the penalty that chooses.
+        gamma: from 0, the unshrunk refit, to 1, the lasso.
+
+    Returns:
+        A ``Solution``, whose certificate is the refit's.
+
+    Example:
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> relaxed_lasso(X, y, lam=2.0).coef.round(4).tolist()
+        [3.0]
     """
     inputs, lams = read_inputs(X, y, **options), path.read_lam(lam)
     gamma = checks.as_float("gamma", gamma, ())
     checks.require("gamma", gamma, lambda g: (g >= 0) & (g <= 1), "between 0 and 1")
     chosen = path.fit_one(inputs, lams)
     path.raise_for(chosen.status, X)
-    weights = jnp.where(chosen.coef != 0, inputs.penalty_weights, jnp.inf)
-    relaxed = jnp.where(chosen.converged, gamma * jnp.minimum(lams, jnp.finfo(lams.dtype).max), -1)
+    weights, relaxed = _relax(chosen, inputs.penalty_weights, gamma, lams)
     refit = path.fit_one(inputs._replace(penalty_weights=weights), relaxed, chosen.coef)
-    refit = refit._replace(status=jnp.where(chosen.converged, refit.status, chosen.status))
+    refit = refit._replace(status=chosen.status + chosen.converged * refit.status)
     return path.publish(refit, inputs, X)
+
+
+@portable()
+def _relax(chosen: Solution, weights: Array, gamma: Array, lams: Array) -> tuple[Array, Array]:
+    """The refit's penalty weights and λ. A negative λ passes a failure on."""
+    relaxed = gamma * xp.minimum(lams, xp.finfo(lams.dtype).max)
+    return xp.where(chosen.coef != 0, weights, xp.inf), xp.where(chosen.converged, relaxed, -1)
+
+
+@portable()
+def _unless_failed(value: Array, status: Array) -> Array:
+    return value * xp.where(status == 0, 1, xp.nan)

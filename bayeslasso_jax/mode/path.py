@@ -7,16 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.designs import Design
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.mode import working_set
 from bayeslasso_jax.mode.certificate import MOST_EXCUSED, allowance
-from bayeslasso_jax.mode.problem import Inputs, Problem, Units, default_tol, prepare
+from bayeslasso_jax.mode.implicit import with_derivative
+from bayeslasso_jax.mode.options import default_tol
+from bayeslasso_jax.mode.problem import Inputs, Problem, Units, prepare
 from bayeslasso_jax.mode.results import Fit, Path, Remainder, Solution
-from bayeslasso_jax.mode.sequential.audit import audit
-from bayeslasso_jax.mode.sequential.implicit import with_derivative
+from bayeslasso_jax.mode.solver import Rows
 from bayeslasso_jax.numerics import compensated, precision
+from bayeslasso_jax.numerics.arrays import stop_gradient, xp
+from bayeslasso_jax.numerics.programs import compiled, portable
 from bayeslasso_jax.numerics.status import Status, raise_on_failure
-from bayeslasso_jax.numerics.tracing import compiled, is_traced
+from bayeslasso_jax.numerics.tracing import is_traced
 
 
 def read_lams(lams: Any) -> Array:
@@ -37,7 +41,8 @@ def read_lam(lam: Any) -> Array:
 def raise_for(status: Array, X: Any) -> None:
     """Outside a trace, raise if anything failed, naming the column of X if one is at fault."""
     if not is_traced(status) and np.asarray(status).any():
-        checks.require_finite_columns(checks.as_numeric("X", X), labels.column_names(X))
+        if not isinstance(X, Design):
+            checks.require_finite_columns(checks.as_numeric("X", X), labels.column_names(X))
         raise_on_failure(status)
 
 
@@ -55,10 +60,10 @@ def publish(fit: Fit, inputs: Inputs, X: Any) -> Fit:
 
 
 @compiled()
-def _unshift(coef: Array, level: Array, gap: Array, inputs: Inputs) -> tuple[Array, Array, Array]:
+def _unshift(coef: Array, shifted: Array, gap: Array, inputs: Inputs) -> tuple[Array, Array, Array]:
     """The intercept at X = 0, what rounding leaves out of it, and the gap with what that costs."""
     data = inputs.data
-    intercept, lost = compensated.dot(coef, -data.x_shift, level, data.y_shift + 0 * level)
+    intercept, lost = compensated.dot(coef, -data.x_shift, shifted, data.y_shift + 0 * shifted)
     cost = jnp.sqrt(gap) + jnp.abs(lost) * jnp.sqrt(jnp.sum(inputs.sample_weight))
     return intercept, lost, jax.lax.stop_gradient(cost**2)
 
@@ -86,7 +91,7 @@ def fit_one(inputs: Inputs, lams: Array, init: Any = None, dense: bool = False) 
 
 def _prepare(inputs: Inputs) -> tuple[Problem, Units]:
     n, p = inputs.data.X.shape
-    return prepare(inputs, keep_gram=working_set.needs_one_gram(n, p, inputs.family.quadratic))
+    return prepare(inputs, keep_gram=inputs.solver.keeps_gram(n, p, inputs.family))
 
 
 def _fit(
@@ -104,33 +109,45 @@ def _fit(
     if init is None:
         init = np.zeros(units.x_norm.shape, lams.dtype)
     else:
-        init = checks.as_float("init", init, units.x_norm.shape) * units.x_norm
+        init = checks.as_float("init", init, units.x_norm.shape)
+        init = (init if is_traced(init) else np.asarray(init)) * units.x_norm
     rows = working_set.solve(problem, lams, l2, init, dense)
     return _restore(problem, units, lams, l2, rows, single=single)
 
 
-@compiled("single")
+@portable("single")
 def _restore(
-    problem: Problem, units: Units, lams: Array, l2: Array, rows: working_set.Rows, single: bool
+    problem: Problem, units: Units, lams: Array, l2: Array, rows: Rows, *, single: bool
 ) -> Solution:
     if lams.dtype == np.float32:
-        rows = audit(problem, units, lams, l2, rows)
+        rows = _audit(problem, units, lams, l2, rows)
     # A gap that the default would accept shows that the tolerance is at fault, not the data.
     fine = (rows.gap <= MOST_EXCUSED * default_tol() * problem.null_objective) & (
         problem.tol < default_tol()
     )
     stalled = fine & (rows.status == Status.NOT_CONVERGED.value)
-    rows = rows._replace(status=jnp.where(stalled, Status.TOLERANCE_TOO_SMALL.value, rows.status))
+    rows = rows._replace(status=xp.where(stalled, Status.TOLERANCE_TOO_SMALL.value, rows.status))
     coef, intercept = units.restore(
         *with_derivative((problem, lams, l2), rows.coef, rows.intercept)
     )
+    coef = problem.penalty.within_bounds(coef, units.x_norm)
     converged = rows.status == Status.OK.value
     # A product, not a selection, so that the derivative of a failure is NaN too.
-    poison = jnp.where(converged, 1, jnp.nan)
+    poison = xp.where(converged, 1, xp.nan)
     solved = (problem.status == Status.OK.value) & (rows.status != Status.INVALID_INPUT.value)
-    gap = jnp.where(solved, rows.gap, jnp.nan)
-    solution = Solution(coef * poison[:, None], intercept * poison, gap, converged, rows.status)
-    return jax.tree.map(lambda field: field[0], solution) if single else solution
+    gap = xp.where(solved, rows.gap, xp.nan)
+    coef *= poison[:, None]
+    solution = Solution(coef, intercept * poison, gap, converged, rows.status)
+    return Solution(*(field[0] for field in solution)) if single else solution
+
+
+def _audit(problem: Problem, units: Units, lams: Array, l2: Array, rows: Rows) -> Rows:
+    """``rows`` with gaps that hold in float32. One whose gap is too large is no longer OK."""
+    parameters, units = stop_gradient(((problem, lams, l2), units))
+    gap = problem.solver.float32_gaps(parameters, units, rows)
+    accepted = gap <= MOST_EXCUSED * problem.tol * problem.null_objective
+    refuted = (rows.status == Status.OK.value) & ~accepted
+    return rows._replace(gap=gap, status=xp.where(refuted, Status.NOT_CONVERGED.value, rows.status))
 
 
 def default_lams(inputs: Inputs, num_lams: int = 100, min_ratio: Any = None) -> Any:
@@ -150,12 +167,12 @@ def _default_lams(inputs: Inputs, problem: Problem, num_lams: int, min_ratio: An
     return np.append(precision.round_up(top), np.asarray(lams)[1:])
 
 
-@compiled("p", "num_lams")
-def _grid(top: Array, weights: Array, min_ratio: Array | None, p: int, num_lams: int) -> Array:
+@portable("p", "num_lams")
+def _grid(top: Array, weights: Array, min_ratio: Array | None, *, p: int, num_lams: int) -> Array:
     if min_ratio is None:
-        n = jnp.maximum(jnp.sum(weights), jnp.count_nonzero(weights))
-        min_ratio = jnp.where(n < p, 1e-2, 1e-4)
-    return top * min_ratio ** jnp.linspace(0, 1, num_lams)
+        n = xp.maximum(xp.sum(weights), xp.count_nonzero(weights))
+        min_ratio = xp.where(n < p, 1e-2, 1e-4)
+    return top * min_ratio ** xp.linspace(0, 1, num_lams)
 
 
 def lam_max(inputs: Inputs, problem: Problem) -> tuple[Array, Array]:
@@ -163,22 +180,24 @@ def lam_max(inputs: Inputs, problem: Problem) -> tuple[Array, Array]:
     unpenalised = None
     if is_traced(inputs.penalty_weights) or not np.asarray(inputs.penalty_weights).all():
         lams, l2 = read_lam(np.inf), inputs.l2.ravel()[0]
-        rows = working_set.solve(problem, lams, l2, jnp.zeros_like(problem.l1))
+        rows = working_set.solve(problem, lams, l2, np.zeros(problem.usable.shape, lams.dtype))
         unpenalised = (lams, l2, rows)
     return _first_entry(problem, unpenalised)
 
 
-@compiled()
+@portable()
 def _first_entry(problem: Problem, unpenalised: Any) -> tuple[Array, Array]:
-    pull, status = problem.pull(problem.null_gradient), problem.status
+    size, status = problem.penalty.dual_norm(problem.null_gradient), problem.status
     if unpenalised is not None:
         lams, l2, rows = unpenalised
         coef, intercept = with_derivative((problem, lams, l2), rows.coef, rows.intercept)
-        gradient = problem.residual(problem.Z @ coef[0] + intercept[0]) @ problem.Z
+        gradient = problem.design.transpose_times(
+            problem.residual(problem.linear_predictor(coef[0], intercept[0]))
+        )
         # The free columns are fitted only to rounding, which must not decide that another enters.
-        margin = 2 * allowance(problem, rows.coef[0], rows.intercept[0]) * jnp.any(rows.coef != 0)
-        pull = problem.pull(gradient) + jax.lax.stop_gradient(margin) * problem.usable
+        margin = 2 * allowance(problem, rows.coef[0], rows.intercept[0]) * xp.any(rows.coef != 0)
+        size = problem.penalty.dual_norm(gradient) + stop_gradient(margin) * problem.usable
         status = rows.status[0]
-    penalised = problem.l1 > 0
-    entry = jnp.where(penalised, pull, 0) / jnp.where(penalised, problem.l1, 1)
-    return jnp.maximum(jnp.max(entry), 0), status
+    penalised = problem.penalty_weights > 0
+    entry = xp.where(penalised, size, 0) / xp.where(penalised, problem.penalty_weights, 1)
+    return xp.maximum(xp.max(entry), 0), status

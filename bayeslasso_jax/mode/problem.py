@@ -1,26 +1,20 @@
-"""From the caller's arguments to a problem on centred columns of unit norm, and back."""
+"""From checked inputs to a problem on centred columns of unit norm, and back."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from difflib import get_close_matches
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from bayeslasso_jax.families import Family, get_family
-from bayeslasso_jax.inputs import checks, labels
-from bayeslasso_jax.inputs.data import Data, as_data, centre, column_norms
-from bayeslasso_jax.numerics import linalg
-from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.designs import Design, as_design
+from bayeslasso_jax.designs.dense import Dense, centre
+from bayeslasso_jax.families import Family
+from bayeslasso_jax.inputs.data import Data
+from bayeslasso_jax.numerics.arrays import pad_to, stop_gradient, xp
+from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import input_status
-from bayeslasso_jax.numerics.tracing import compiled, is_traced
+from bayeslasso_jax.penalties import Penalty
 
-P = ParamSpec("P")
-R = TypeVar("R")
+if TYPE_CHECKING:
+    from bayeslasso_jax.mode.solver import Solver
 
 
 class Inputs(NamedTuple):
@@ -28,28 +22,30 @@ class Inputs(NamedTuple):
 
     data: Data
     family: Family
+    penalty: Penalty
+    solver: "Solver"
     l2: Array
     penalty_weights: Array
     sample_weight: Array
     fit_intercept: Array
     standardize: Array
-    positive: Array
     tol: Array
 
 
 class Problem(NamedTuple):
-    """Minimise Σ weightsᵢ loss(yᵢ, c + Zᵢβ) + λ Σ l1ⱼ|βⱼ| + ½ l2 Σ ridgeⱼ βⱼ²."""
+    """Minimise Σ weightsᵢ loss(yᵢ, c + Zᵢβ) + penalty(β, λ penalty_weights) + ½ l2 Σ ridgeⱼ βⱼ²."""
 
-    Z: Array
+    design: Design
     y: Array
     weights: Array
-    l1: Array
+    penalty_weights: Array
     ridge: Array
     usable: Array
     """False for a column that is constant or left out; it is zero in Z."""
     family: Family
+    penalty: Any
+    solver: "Solver"
     fit_intercept: Array
-    positive: Array
     null_intercept: Array
     null_objective: Array
     null_gradient: Array
@@ -58,45 +54,70 @@ class Problem(NamedTuple):
     status: Array
     """OK, or what is wrong with the inputs."""
     gram: Array | None = None
-    """The Hessian of a quadratic loss, if it is kept. It has no derivative of its own."""
+    """The Hessian of least squares, if it is kept. It has no derivative of its own."""
+
+    @property
+    def Z(self) -> Array:
+        """The columns as an array, for the solvers, which see only a working set of them."""
+        return self.design.as_array()
 
     def form_gram(self) -> Array:
         if self.gram is not None:
             return self.gram
-        return linalg.gram(jax.lax.stop_gradient(jnp.sqrt(self.weights)[:, None] * self.Z))
+        return stop_gradient(self.design).gram(stop_gradient(self.weights))
 
     def thresholds(self, lam: Array) -> Array:
-        """λ l1ⱼ for each λ, kept finite so that it may be multiplied by a zero coefficient."""
-        largest = jnp.finfo(self.Z.dtype).max
-        return jnp.minimum(jnp.minimum(lam, largest)[..., None] * self.l1, largest)
+        """One row for each λ, kept finite so that it may be multiplied by a zero coefficient."""
+        largest = xp.finfo(self.y.dtype).max
+        return xp.minimum(xp.minimum(lam, largest)[..., None] * self.penalty_weights, largest)
+
+    def linear_predictor(self, coef: Array, intercept: Array) -> Array:
+        return self.design.times(coef) + intercept[..., None]
 
     def residual(self, eta: Array) -> Array:
         """The downhill gradient of the weighted loss in eta."""
         return self.weights * self.family.residual(self.y, eta)
 
-    def pull(self, gradient: Array) -> Array:
-        """How hard the gradient pulls a zero coefficient in a direction that it may go."""
-        return jnp.where(self.positive, gradient, jnp.abs(gradient))
+    def curvature(self, eta: Array) -> Array:
+        return self.weights * self.family.curvature(self.y, eta)
 
     def rounding(self, coef: Array, intercept: Array) -> Array:
         """The size of the rounding error in one entry of the gradient at this point."""
-        fitted = jnp.sum(jnp.abs(coef), -1) + jnp.abs(intercept) * jnp.sqrt(jnp.sum(self.weights))
-        return jnp.finfo(coef.dtype).eps * (jnp.sqrt(2 * self.null_objective) + fitted)
+        fitted = xp.sum(abs(coef), -1) + abs(intercept) * xp.sqrt(xp.sum(self.weights))
+        return xp.finfo(coef.dtype).eps * (xp.sqrt(2 * self.null_objective) + fitted)
 
     def damping(self, curvature: Array) -> Array:
         """The share of ``rounding`` that is left where the loss is nearly flat."""
-        return jnp.minimum(jnp.sqrt(4 * jnp.sum(curvature) / jnp.sum(self.weights)), 1)
+        return xp.minimum(xp.sqrt(4 * xp.sum(curvature) / xp.sum(self.weights)), 1)
 
     def columns(self, members: Array) -> "Problem":
-        """The problem with every other coefficient held at zero."""
+        """The problem with every other coefficient held at zero, for a penalty without arrays."""
         return self._replace(
-            Z=self.Z[:, members],
-            l1=self.l1[members],
+            design=Dense(self.design.columns(members)),
+            penalty_weights=self.penalty_weights[members],
             ridge=self.ridge[members],
             usable=self.usable[members],
             null_gradient=self.null_gradient[members],
             gram=None,
         )
+
+    def padded(self, n: int, p: int) -> "Problem":
+        """The same problem in NumPy, with rows of no weight and columns that cannot be used."""
+        return self._replace(
+            design=Dense(pad_to(self.Z, n, p)),
+            y=pad_to(self.y, n),
+            weights=pad_to(self.weights, n),
+            penalty_weights=pad_to(self.penalty_weights, p, fill=1),
+            ridge=pad_to(self.ridge, p, fill=self.ridge[0]),
+            usable=pad_to(self.usable, p),
+            null_gradient=pad_to(self.null_gradient, p),
+            gram=None if self.gram is None else pad_to(self.gram, p, p),
+        )
+
+    def without_rows(self) -> "Problem":
+        """Least squares needs only its Gram matrix."""
+        rows: Any = {"y": self.y[:0], "weights": self.weights[:0], "gram": self.form_gram()}
+        return self._replace(design=Dense(xp.zeros((0, len(self.usable)), self.y.dtype)), **rows)
 
 
 class Units(NamedTuple):
@@ -107,121 +128,49 @@ class Units(NamedTuple):
     y_mean: Array
 
     def restore(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
-        coef = coef / self.x_norm
+        """NumPy reuses the memory of ``coef``."""
+        coef /= self.x_norm
         return coef, intercept + self.y_mean - coef @ self.x_mean
 
 
-def default_tol() -> float:
-    return 1e-10 if float_dtype() == np.float64 else 1e-5
-
-
-def read_inputs(
-    X: Any,
-    y: Any,
-    *,
-    l2: Any = 0.0,
-    penalty_weights: Any = None,
-    sample_weight: Any = None,
-    fit_intercept: Any = True,
-    standardize: Any = False,
-    positive: Any = False,
-    family: str = "gaussian",
-    tol: Any = None,
-) -> Inputs:
-    """Check the arguments that ``lasso`` documents. X is searched for NaN only after a failure."""
-    likelihood = get_family(family)
-    sample_weight = labels.match_rows("sample_weight", sample_weight, labels.row_index(X, y))
-    penalty_weights = labels.match_entries(
-        "penalty_weights", penalty_weights, labels.column_names(X)
-    )
-    if penalty_weights is not None:
-        penalty_weights = checks.as_numeric("penalty_weights", penalty_weights)
-    data = as_data(X, y, likelihood, fit_intercept, penalty_weights)
-    n, p = data.X.shape
-    inputs = Inputs(
-        data,
-        likelihood,
-        checks.as_float("l2", l2),
-        _weights("penalty_weights", penalty_weights, p),
-        _weights("sample_weight", sample_weight, n),
-        *(checks.as_numeric("flag", flag) != 0 for flag in (fit_intercept, standardize, positive)),
-        checks.as_float("tol", default_tol() if tol is None else tol, ()),  # type: ignore[call-arg]
-    )
-    checks.require_non_negative("l2", inputs.l2)
-    checks.require_finite("l2", inputs.l2)
-    checks.require("l2", inputs.l2, lambda v: (v > 0) | ~v.any(), "all zero or all positive")
-    checks.require_finite("sample_weight", inputs.sample_weight)
-    checks.require_positive("tol", inputs.tol)
-    if not is_traced(inputs.sample_weight):
-        weights = np.asarray(inputs.sample_weight)
-        if not weights.any():
-            raise ValueError("sample_weight is zero for every row")
-        if not is_traced(data.y) and likelihood.is_degenerate(np.asarray(data.y), weights):
-            raise ValueError("y holds only one class; both 0 and 1 are needed")
-    return inputs
-
-
-def takes_options(fn: Callable[P, R]) -> Callable[P, R]:
-    """Show the keywords of ``read_inputs`` in place of ``**options``, and refuse any others."""
-    signature = inspect.signature(fn)
-    parameters = {k: v for k, v in signature.parameters.items() if v.kind != v.VAR_KEYWORD}
-    for name, parameter in inspect.signature(read_inputs).parameters.items():
-        parameters.setdefault(name, parameter)
-
-    @functools.wraps(fn)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        for name in kwargs.keys() - parameters.keys():
-            hint = "".join(f". Did you mean {s!r}?" for s in get_close_matches(name, parameters, 1))
-            raise TypeError(f"{fn.__name__}() got an unexpected keyword argument {name!r}{hint}")
-        return fn(*args, **kwargs)
-
-    vars(call)["__signature__"] = signature.replace(parameters=list(parameters.values()))
-    return call
-
-
-def _weights(name: str, weights: Any, size: int) -> Array:
-    weights = checks.as_float(name, np.ones(size) if weights is None else weights, (size,))
-    checks.require_non_negative(name, weights)
-    return weights
-
-
-@compiled("keep_gram")
-def prepare(inputs: Inputs, keep_gram: bool = False) -> tuple[Problem, Units]:
+@portable("keep_gram")
+def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]:
     """Centre and normalise, always. ``standardize`` changes only what the penalty measures."""
     data, family, weights = inputs.data, inputs.family, inputs.sample_weight
-    total = jnp.sum(weights)
-    centred, x_mean = centre(data.X, weights, inputs.fit_intercept)
-    x_norm, varies = column_norms(centred, x_mean, weights)
-    usable = varies & (inputs.penalty_weights < jnp.inf)
-    Z = centred * jnp.where(usable, 1 / x_norm, 0)
-    per_unit = jnp.where(inputs.standardize, jax.lax.rsqrt(total), 1 / x_norm)
+    total = xp.sum(weights)
+    design, x_mean, x_norm, usable = as_design(data.X).standardised(
+        weights, inputs.fit_intercept, inputs.penalty_weights < xp.inf
+    )
+    per_unit = xp.where(inputs.standardize, 1 / xp.sqrt(total), 1 / x_norm)
 
-    y, y_mean = centre(data.y, weights, inputs.fit_intercept & family.quadratic)
-    fits_level = inputs.fit_intercept & (not family.quadratic)
-    null_intercept = jnp.where(fits_level, family.link(weights @ y / total), 0)
+    y, y_mean = centre(data.y, weights, inputs.fit_intercept & family.is_location)
+    # Centring has already solved for the intercept of least squares.
+    solves = inputs.fit_intercept & (not family.is_least_squares)
+    null_intercept = xp.where(solves, family.null_intercept(y, weights), 0)
     null_objective = weights @ family.loss(y, null_intercept)
-    limits = jnp.finfo(Z.dtype)
+    limits = xp.finfo(y.dtype)
     valid = (
-        jnp.isfinite(null_objective + jnp.sum(x_norm))
-        & ((null_objective > limits.tiny / limits.eps**2) | ~jnp.any(weights * y != 0))
-        & jnp.all(family.admits(data.y) & (weights >= 0))
-        & jnp.all(inputs.penalty_weights >= 0)
+        xp.isfinite(null_objective + xp.sum(x_norm))
+        & ((null_objective > limits.tiny / limits.eps**2) | ~xp.any(weights * y != 0))
+        & xp.all(family.admits(data.y) & (weights >= 0))
+        & xp.all(inputs.penalty_weights >= 0)
         & (total > 0)
         & ~family.is_degenerate(data.y, weights)
     )
     problem = Problem(
-        Z=Z,
+        design=design,
         y=y,
         weights=weights,
-        l1=jnp.where(usable, inputs.penalty_weights, 1) * per_unit,
-        ridge=jnp.minimum(per_unit, limits.max**0.5 / 2) ** 2,
+        penalty_weights=xp.where(usable, inputs.penalty_weights, 1) * per_unit,
+        ridge=xp.minimum(per_unit, limits.max**0.5 / 2) ** 2,
         usable=usable,
         family=family,
+        penalty=inputs.penalty.in_units(per_unit),
+        solver=inputs.solver,
         fit_intercept=inputs.fit_intercept,
-        positive=inputs.positive,
         null_intercept=null_intercept,
         null_objective=null_objective,
-        null_gradient=(weights * family.residual(y, null_intercept)) @ Z,
+        null_gradient=design.transpose_times(weights * family.residual(y, null_intercept)),
         tol=inputs.tol,
         status=input_status(valid, data.blurred),
     )

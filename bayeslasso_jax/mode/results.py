@@ -11,8 +11,9 @@ from bayeslasso_jax.inputs import blurring, labels
 from bayeslasso_jax.inputs.data import as_matrix, narrow
 from bayeslasso_jax.numerics import compensated, precision
 from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import Status
-from bayeslasso_jax.numerics.tracing import compiled, is_traced
+from bayeslasso_jax.numerics.tracing import is_traced
 
 
 class Remainder(NamedTuple):
@@ -66,17 +67,22 @@ class _Linear:
     def predict(self, X: Any) -> Any:
         """The linear predictor c + Xβ: the mean, or for a binomial outcome the log-odds.
 
-        A path gives one row per λ. A frame's columns are matched by name. Unless the fit or X is
-        traced, the sum is taken in float64, and is returned as NumPy if JAX would round it.
+        Args:
+            X: new rows. A frame's columns are matched by name.
+
+        Returns:
+            One value per row, and for a path one such row per λ. Unless the fit or X is traced, the
+            sum is taken in float64, and is returned as NumPy if JAX would round it.
         """
         X = as_matrix(labels.match_columns("X", X, self.names), "X", self.coef.shape[-1])
         blurred = blurring.in_prediction("X", X, self.coef, self.names)
         own, lost = Remainder(self.coef, self.intercept), self.remainder or Remainder(0, 0)
-        if float_dtype() == np.float32 and not is_traced((self, X)):
+        if not is_traced((self, X)):
             coef, intercept = (
                 np.asarray(a, float) + np.asarray(b) for a, b in zip(own, lost, strict=True)
             )
-            return coef @ np.asarray(X, float).T + intercept[..., None]
+            eta = coef @ np.asarray(X, float).T + intercept[..., None]
+            return eta if float_dtype() == np.float32 else jax.device_put(eta)
         rows, origin = narrow("X", X, may_shift=True)
         return _predict(rows, origin if origin.any() else None, own, lost, blurred)
 
@@ -85,11 +91,11 @@ class _Linear:
 def _predict(rows: Array, origin: Any, fit: Remainder, lost: Remainder, blurred: Array) -> Array:
     """``rows`` are measured from ``origin``, if there is one."""
     lost = jax.lax.stop_gradient(lost)
-    coef, level = fit.coef + lost.coef, fit.intercept + lost.intercept
+    coef, intercept = fit.coef + lost.coef, fit.intercept + lost.intercept
     if origin is not None:
         small = lost.intercept + jnp.broadcast_to(lost.coef, coef.shape) @ origin
-        level, _ = compensated.dot(fit.coef, origin, fit.intercept, small)
-    return jnp.where(blurred, jnp.nan, coef @ rows.T + level[..., None])
+        intercept, _ = compensated.dot(fit.coef, origin, fit.intercept, small)
+    return jnp.where(blurred, jnp.nan, coef @ rows.T + intercept[..., None])
 
 
 class _SolutionFields(NamedTuple):
@@ -110,17 +116,33 @@ class _PathFields(NamedTuple):
 
 
 class Solution(_Linear, _SolutionFields):
-    """A minimiser, with the duality gap that bounds its objective's distance from the minimum.
+    """A minimiser and its certificate.
 
-    The fields are ``coef``, ``intercept``, ``gap``, ``converged`` and ``status``.
+    Attributes:
+        coef, intercept: in the units of X and y. The zeros are exact.
+        gap: the duality gap, which bounds the objective's distance from its minimum.
+        converged: whether the gap is within ``tol``.
+        status: a ``Status``. Under a trace, anything but OK comes with NaN.
     """
 
 
 class Path(_Linear, _PathFields):
-    """``lams``, and the fields of ``Solution`` with one row per λ."""
+    """Solutions along a path of penalties.
+
+    Attributes:
+        lams: the penalties.
+        coef, intercept, gap, converged, status: those of ``Solution``, with one row per λ.
+    """
 
     def at(self, index: Any) -> Solution:
-        """The solution at ``lams[index]``. A traced index that is out of range gives NaN."""
+        """The solution at one λ.
+
+        Args:
+            index: its place in ``lams``. A traced one that is out of range gives NaN.
+
+        Returns:
+            A ``Solution``.
+        """
         count = len(self.lams)
         if is_traced(index):
             inside = (index >= -count) & (index < count)
@@ -132,7 +154,10 @@ class Path(_Linear, _PathFields):
             index = np.arange(count)[index]
 
             def take(rows: Any) -> Any:
-                return rows[index]
+                # Indexing in JAX would compile for each shape of path.
+                if is_traced(rows) or not isinstance(rows, jax.Array):
+                    return rows[index]
+                return jax.device_put(np.asarray(rows)[index])
 
         remainder = jax.tree.map(take, self.remainder)
         return Solution(*map(take, self[1:])).with_details(self.names, remainder)

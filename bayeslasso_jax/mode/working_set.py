@@ -5,34 +5,28 @@ matrix product. It keeps those that are certified. The rest show which columns t
 Array shapes are fixed under ``jit``, so the set grows by a short ladder of sizes.
 """
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from bayeslasso_jax.mode.certificate import certify, fit_from_gram, fit_from_rows, pressure
+from bayeslasso_jax.mode import runs
+from bayeslasso_jax.mode.certificate import (
+    violation_ratios,
+)
 from bayeslasso_jax.mode.problem import Problem
-from bayeslasso_jax.mode.sequential import newton, runs
-from bayeslasso_jax.mode.sequential.proximal import first_guess
+from bayeslasso_jax.mode.solver import CROWDED, Guess, Rows, Rung
+from bayeslasso_jax.numerics import arrays
+from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import Status
-from bayeslasso_jax.numerics.tracing import compiled, is_traced, one_at_a_time_on_cpu
+from bayeslasso_jax.numerics.tracing import is_traced, one_at_a_time_on_cpu
 
 _LAMS_PER_ROUND = 20
-_CROWDED = 0.7
+
 _PATIENCE = 200
 """Rounds allowed for one λ. One that finds no new column to blame counts as ``_STALL`` of them."""
 _STALL = 40
-
-
-class Rows(NamedTuple):
-    """Solutions in the units of the ``Problem``, one row per λ."""
-
-    coef: Array
-    intercept: Array
-    gap: Array
-    status: Array
 
 
 class _Progress(NamedTuple):
@@ -44,32 +38,9 @@ class _Progress(NamedTuple):
     priority: Array
 
 
-class Rung(NamedTuple):
-    size: int
-    dual: bool = False
-
-
-def needs_one_gram(n: int, p: int, quadratic: bool) -> bool:
-    """Whether all the columns go in one Gram matrix, which the derivatives can use too."""
-    return quadratic and p <= min(512, max(n, 128))
-
-
-def ladder(n: int, p: int, quadratic: bool) -> list[Rung]:
-    """Working-set sizes. A lasso needs at most n columns; an elastic net may need them all."""
-    if needs_one_gram(n, p, quadratic):
-        return [Rung(p)]
-    rungs, size, enough = [], 64 if quadratic else 48, 16 * math.ceil(n / _CROWDED / 16)
-    while p > 1.3 * size:
-        rungs.append(Rung(size))
-        if size >= enough:
-            return [*rungs, Rung(p, dual=True)]
-        size = size * 4 if size * 6 < enough else enough
-    return [*rungs, Rung(p)]
-
-
-def solve(problem: Problem, lams: Array, l2: Array, init: Array, dense: bool = False) -> Rows:
+def solve(problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False) -> Rows:
     """Solve at every λ. Outside a trace, only the rungs that are reached are compiled."""
-    rungs = ladder(len(problem.y), len(init), problem.family.quadratic)
+    rungs = problem.solver.ladder(*problem.design.shape, problem.family)
     progress = None
     for rung in rungs[-1:] if dense else rungs:
         progress = _climb(problem, lams, l2, init, progress, rung=rung)
@@ -79,131 +50,118 @@ def solve(problem: Problem, lams: Array, l2: Array, init: Array, dense: bool = F
     return progress.rows
 
 
-@compiled("rung")
+@portable("rung")
 def _climb(
-    problem: Problem, lams: Array, l2: Array, init: Array, progress: _Progress | None, rung: Rung
+    problem: Problem, lams: Array, l2: Array, init: Array, progress: _Progress | None, *, rung: Rung
 ) -> _Progress:
-    problem, lams, l2, init, progress = lax.stop_gradient((problem, lams, l2, init, progress))
-    n, p = problem.Z.shape
-    if problem.family.quadratic and rung == Rung(p):
+    problem, lams, l2, init, progress = arrays.stop_gradient((problem, lams, l2, init, progress))
+    p = len(init)
+    if problem.family.is_least_squares and rung == Rung(p) and problem.solver.uses_gram:
         problem = problem._replace(gram=problem.form_gram())
     if progress is None:
         progress = _begin(problem, lams, l2, init)
-        if problem.gram is not None and len(lams) == 1 and n >= p:
-            progress = _find_support(problem, lams, l2, progress)
+        if guess := problem.solver.first_guess(problem, lams, l2, progress.coef):
+            progress = _adopt(guess, progress)
 
     @one_at_a_time_on_cpu
     def run(problem: Problem, lams: Array, l2: Array, start: _Progress) -> _Progress:
         def has_work(progress: _Progress) -> Array:
-            has_room = jnp.count_nonzero(progress.coef) <= _CROWDED * rung.size
+            has_room = xp.count_nonzero(progress.coef) <= CROWDED * rung.size
             return (progress.done < len(lams)) & (has_room | (rung.size == p))
 
-        return lax.while_loop(has_work, lambda s: _round(problem, lams, l2, s, rung), start)
+        return arrays.while_loop(has_work, lambda s: _round(problem, lams, l2, s, rung), start)
 
     return run(problem, lams, l2, progress)
 
 
 def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
-    in_range = jnp.all(lams >= 0) & jnp.all((l2 >= 0) & (l2 < jnp.inf))
-    status = jnp.where(in_range, problem.status, Status.INVALID_INPUT.value)
-    valid, zeros = status == Status.OK.value, jnp.zeros_like(lams)
-    status = jnp.full(len(lams), jnp.where(valid, Status.NOT_CONVERGED.value, status), jnp.int32)
-    allowed = problem.usable & jnp.isfinite(init) & ((init > 0) | ~problem.positive)
+    in_range = xp.all(lams >= 0) & xp.all((l2 >= 0) & (l2 < xp.inf))
+    status = xp.where(in_range, problem.status, Status.INVALID_INPUT.value)
+    valid = status == Status.OK.value
+    status = xp.full(len(lams), xp.where(valid, Status.NOT_CONVERGED.value, status), np.int32)
     # No lasso solution needs more than n columns, and a start with more would overflow the ladder.
-    coef = jnp.where(allowed & (jnp.count_nonzero(init) <= len(problem.y)), init, 0)
+    allowed = problem.usable & xp.isfinite(init) & (xp.count_nonzero(init) <= len(problem.y))
+    coef = problem.penalty.project(xp.where(allowed, init, 0))
+    blank = xp.zeros((len(lams), len(coef)), coef.dtype)
+    entry = problem.penalty.dual_norm(problem.null_gradient) / (problem.penalty_weights + 1e-30)
     return _Progress(
-        rows=Rows(jnp.zeros((len(lams), len(coef)), coef.dtype), zeros, zeros, status),
-        done=jnp.where(valid, 0, len(lams)).astype(jnp.int32),
-        spent=jnp.int32(0),
+        rows=Rows(blank, xp.zeros_like(lams), xp.zeros_like(lams), status),
+        done=xp.where(valid, 0, len(lams)).astype(np.int32),
+        spent=xp.int32(0),
         coef=coef,
         intercept=problem.null_intercept,
-        priority=_rank(problem.pull(problem.null_gradient) / (problem.l1 + 1e-30)),
+        priority=_as_priority(entry),
     )
 
 
-def _rank(urge: Array) -> Array:
+def _as_priority(values: Array) -> Array:
     """A float32 in the same order, because only float32 has a fast ``top_k`` on a CPU."""
-    return jnp.clip(urge, 0, 1e37).astype(jnp.float32)
+    return xp.minimum(xp.maximum(values, 0), 1e37).astype(np.float32)
 
 
-def _find_support(problem: Problem, lams: Array, l2: Array, progress: _Progress) -> _Progress:
-    coef, gap, exact = first_guess(
-        problem, problem.form_gram(), lams[0], l2.reshape(()), progress.coef
-    )
-    exact &= progress.done == 0
-    status = jnp.where(exact, Status.OK.value, progress.rows.status)
-    rows = progress.rows._replace(coef=coef[None], gap=gap[None], status=status)
-    return progress._replace(rows=rows, done=progress.done + exact, coef=coef)
-
-
-def _run(
-    part: Problem, lams: Array, l2: Array, first: Array, start: Array, intercept: Array, rung: Rung
-) -> runs.Run:
-    if part.family.quadratic and not rung.dual:
-        run = runs.quadratic_run(part, lams, l2, first, start)
-    else:
-        cold = newton.cold_start(part, start, intercept, rung.dual)
-        run = runs.newton_run(part, lams, l2, first, cold)
-    # At a λ where a variable is just entering, rounding must not decide that it has.
-    effect = jnp.abs(run.coef) * (1 + l2 * part.ridge)
-    dust = effect <= 4 * part.rounding(run.coef, run.intercept)[:, None]
-    return run._replace(coef=jnp.where(dust & (part.thresholds(lams) > 0), 0, run.coef))
+def _adopt(guess: Guess, progress: _Progress) -> _Progress:
+    exact = guess.exact & (progress.done == 0)
+    status = xp.where(exact, Status.OK.value, progress.rows.status)
+    rows = progress.rows._replace(coef=guess.coef[None], gap=guess.gap[None], status=status)
+    return progress._replace(rows=rows, done=progress.done + exact, coef=guess.coef)
 
 
 def _round(problem: Problem, lams: Array, l2: Array, progress: _Progress, rung: Rung) -> _Progress:
-    (n, p), total = problem.Z.shape, len(lams)
+    p, total = problem.design.shape[1], len(lams)
     whole = rung.size == p
+    most = runs.longest(total) if whole else _LAMS_PER_ROUND
     # A tableau serves one value of l2, so a path along which l2 changes goes one λ at a time.
-    length = 1 if l2.ndim else total if whole else min(total, _LAMS_PER_ROUND)
-    offset = jnp.minimum(progress.done, total - length)
-    first, row = progress.done - offset, jnp.arange(length, dtype=jnp.int32)
-    lams = lax.dynamic_slice_in_dim(lams, offset, length)
-    l2 = l2[offset] if l2.ndim else l2
+    offset, length = arrays.window(progress.done, 1 if l2.ndim else most, total)
+    first, row = progress.done - offset, xp.arange(length, dtype=np.int32)
+    lams, l2 = arrays.rows_at(lams, offset, length), l2[offset] if l2.ndim else l2
 
     if whole:
         part, start = problem, progress.coef
     else:
-        _, members = lax.top_k(jnp.where(progress.coef != 0, jnp.inf, progress.priority), rung.size)
+        priority = xp.where(progress.coef != 0, xp.inf, progress.priority)
+        members = arrays.top_indices(priority, rung.size)
         part, start = problem.columns(members), progress.coef[members]
-    own, intercept, unbounded = _run(part, lams, l2, first, start, progress.intercept, rung)
-    eta = own @ part.Z.T + intercept[:, None]
-    by_gram = part.gram is not None and n >= p
-    fit = fit_from_gram(part, part.form_gram(), own) if by_gram else fit_from_rows(part, eta)
-    gap, holds, slack = certify(part, lams, l2, own, intercept, fit)
-    coef, blamed = own, jnp.zeros(length, bool)
+    own, intercept, unbounded, gap, holds, slack = runs.solve(
+        (part, lams, l2), first, start, progress.intercept, rung.dual
+    )
+    coef, blamed = own, xp.zeros(length, bool)
     if not whole:
-        coef = jnp.zeros((length, p), own.dtype).at[:, members].set(own)
+        coef = arrays.with_columns(xp.zeros((length, p), own.dtype), members, own)
         # The certificate extends to the other columns if none of them wants in.
-        wish = pressure(problem, lams, problem.residual(eta) @ problem.Z, slack)
-        blamed = jnp.max(jnp.where(jnp.ones(p, bool).at[members].set(False), wish, 0), 1) > 1
-    # Rounding is accepted as an excuse only after a fresh start has failed to do better.
-    holds &= ~blamed & ((gap <= problem.tol * problem.null_objective) | (progress.spent >= _STALL))
+        gradient = problem.design.transpose_times(
+            problem.residual(part.linear_predictor(own, intercept))
+        )
+        ratios = violation_ratios(problem, lams, gradient, slack)
+        outside = arrays.with_columns(xp.ones(p, bool), members, False)
+        blamed = xp.any((ratios > 1) & outside, 1)
+    # A gap that only rounding excuses is refused at first, so that the λ is solved once more.
+    holds = (
+        holds
+        & ~blamed
+        & ((gap <= problem.tol * problem.null_objective) | (progress.spent >= _STALL))
+    )
 
-    reached = jnp.min(jnp.where((row >= first) & ~holds & ~unbounded, row, length))
-    latest = jnp.minimum(reached, length - 1)
+    reached = xp.min(xp.where((row >= first) & ~holds & ~unbounded, row, length))
+    latest = xp.minimum(reached, length - 1)
     priority = progress.priority
     if not whole:
-        ahead = jnp.max(jnp.where((row >= latest)[:, None], wish, 0), 0)
-        urgent = wish[latest] > 1
-        priority = _rank(jnp.where(urgent, 1e3 * wish[latest], jnp.minimum(ahead, 1e3)))
-    spent = jnp.where(reached > first, 0, progress.spent + jnp.where(blamed[latest], 1, _STALL))
+        # The further along the run, the less its solution on the wrong columns foretells.
+        ratios *= xp.sqrt(xp.fmin(lams / lams[latest], 1))[:, None]
+        ahead, urgent = arrays.max_from_row(ratios, latest), ratios[latest] > 1
+        priority = _as_priority(xp.where(urgent, 1e3 * ratios[latest], xp.minimum(ahead, 1e3)))
+    spent = xp.where(reached > first, 0, progress.spent + xp.where(blamed[latest], 1, _STALL))
     gives_up = spent >= _PATIENCE
 
-    status = jnp.where(holds, Status.OK.value, Status.NOT_CONVERGED.value)
-    status = jnp.where(unbounded, Status.NO_OPTIMUM.value, status).astype(jnp.int32)
-
-    def store(old: Array, new: Array) -> Array:
-        kept = lax.dynamic_slice_in_dim(old, offset, length)
-        fresh = (row >= first).reshape((length,) + (1,) * (new.ndim - 1))
-        return lax.dynamic_update_slice_in_dim(old, jnp.where(fresh, new, kept), offset, 0)
-
-    sound = jnp.isfinite(gap[latest]) & ~unbounded[latest]
-    found = Rows(coef, intercept, jnp.where(blamed, jnp.inf, gap), status)
+    status = xp.where(holds, Status.OK.value, Status.NOT_CONVERGED.value)
+    status = xp.where(unbounded, Status.NO_OPTIMUM.value, status).astype(np.int32)
+    sound = xp.isfinite(gap[latest]) & ~unbounded[latest]
+    found: Any = (coef, intercept, xp.where(blamed, xp.inf, gap), status)
+    pairs = zip(progress.rows, found, strict=True)
     return _Progress(
-        rows=jax.tree.map(store, progress.rows, found),
+        rows=Rows(*(arrays.with_rows(old, offset, new, first) for old, new in pairs)),
         done=offset + reached + gives_up,
-        spent=jnp.where(gives_up, 0, spent),
-        coef=jnp.where(sound, coef[latest], 0),
-        intercept=jnp.where(sound, intercept[latest], problem.null_intercept),
+        spent=xp.where(gives_up, 0, spent),
+        coef=xp.where(sound, coef[latest], 0),
+        intercept=xp.where(sound, intercept[latest], problem.null_intercept),
         priority=priority,
     )

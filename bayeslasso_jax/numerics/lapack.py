@@ -10,7 +10,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -19,6 +19,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from threadpoolctl import ThreadpoolController
 
+from bayeslasso_jax.numerics.arrays import uses_numpy
 from bayeslasso_jax.numerics.tracing import runs_in_lockstep
 
 R = TypeVar("R")
@@ -65,7 +66,9 @@ def in_small_batches(
         out = stacked(*(x if b else jnp.broadcast_to(x, (size, *x.shape)) for x, b in pairs))
         return out, jax.tree.map(lambda _: True, out)
 
-    return functools.wraps(fn)(lambda *args: (fn if runs_in_lockstep() else stacked)(*args))
+    return functools.wraps(fn)(
+        lambda *args: (fn if runs_in_lockstep() or uses_numpy() else stacked)(*args)
+    )
 
 
 @contextmanager
@@ -89,6 +92,14 @@ def blas_shared_by(workers: int) -> Iterator[None]:
             _blas_users -= 1
             if not _blas_users:
                 _blas_limit.close()
+
+
+def blas_for(entries: int) -> AbstractContextManager:
+    """On a middling matrix BLAS's threads gain nothing, and beside other work they lose much.
+
+    A small matrix does not wake them, and a large one repays them.
+    """
+    return blas_shared_by(2 if 20_000 < entries < 2_000_000 else 1)
 
 
 @contextmanager

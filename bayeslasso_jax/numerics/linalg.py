@@ -5,6 +5,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.numerics.arrays import uses_numpy, xp
 from bayeslasso_jax.numerics.lapack import in_small_batches
 
 
@@ -41,6 +42,8 @@ def solve_lower(factor: Array, rhs: Array) -> Array:
 @functools.partial(in_small_batches, for_many_tiny=functools.partial(_substitute, transpose=True))
 def solve_upper(factor: Array, rhs: Array) -> Array:
     """L⁻ᵀ rhs."""
+    if uses_numpy():
+        return xp.linalg.solve(factor.T, rhs)
     return lax.linalg.triangular_solve(factor, rhs, left_side=True, lower=True, transpose_a=True)
 
 
@@ -52,13 +55,13 @@ def cholesky_solve(factor: Array, rhs: Array) -> Array:
 @in_small_batches
 def qr(matrix: Array) -> tuple[Array, ...]:
     """Orthonormal columns Q and an upper triangle R whose product is the matrix."""
-    return tuple(jnp.linalg.qr(matrix))
+    return tuple(xp.linalg.qr(matrix))
 
 
 @in_small_batches
 def qr_triangle(matrix: Array) -> Array:
     """R, without the cost of Q."""
-    return jnp.linalg.qr(matrix, mode="r")
+    return xp.linalg.qr(matrix, mode="r")
 
 
 @in_small_batches
@@ -70,7 +73,7 @@ def svd(matrix: Array) -> tuple[Array, ...]:
 def gram(columns: Array) -> Array:
     """AᵀA. XLA has no symmetric product, so a large one is put together from three blocks."""
     n, p = columns.shape
-    if min(n, p) < 200:
+    if min(n, p) < 200 or uses_numpy():
         return columns.T @ columns
     # The barrier makes the rows contiguous first, which the CPU's kernel runs much faster on.
     top, bottom = lax.optimization_barrier((columns[:, : p // 2].T, columns[:, p // 2 :].T))

@@ -2,20 +2,24 @@
 
 import contextvars
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayeslasso_jax.numerics import lapack
 from bayeslasso_jax.numerics.tracing import is_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _FLOAT32 = np.finfo(np.float32)
-_will_round = contextvars.ContextVar("will_round", default=False)
+_rounds: contextvars.ContextVar[bool | None] = contextvars.ContextVar("rounds", default=None)
+"""Whether the direct call in progress will be rounded to float32, or None outside one."""
 
 
 def float_dtype() -> np.dtype:
@@ -28,24 +32,44 @@ def is_direct(arguments: Any) -> bool:
     return not is_traced((arguments, jax.device_put(0)))
 
 
-def direct_in_float64(fn: Callable[P, R]) -> Callable[P, R]:
-    """Run a direct call of ``fn`` in float64, and give its result back in JAX's precision.
+def in_direct_call() -> bool:
+    return _rounds.get() is not None
 
-    JAX's setting is overridden for this thread only, and only for the length of the call.
-    """
+
+@contextmanager
+def _marked(rounds: bool | None) -> Iterator[None]:
+    token = _rounds.set(rounds)
+    try:
+        yield
+    finally:
+        _rounds.reset(token)
+
+
+@contextmanager
+def direct_call() -> Iterator[None]:
+    """Float64, for this thread only, and stored programs. Nothing inside may be traced."""
+    with _marked(float_dtype() == np.float32), jax.enable_x64(True):
+        yield
+
+
+def tracing() -> AbstractContextManager:
+    """For a function that a direct call is compiling, which is not itself a direct call."""
+    return _marked(None)
+
+
+def direct_in_float64(fn: Callable[P, R]) -> Callable[P, R]:
+    """Run a direct call of ``fn`` in float64, and give its result back in JAX's precision."""
 
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         if not is_direct((args, kwargs)):
-            return fn(*args, **kwargs)
-        rounds = float_dtype() == np.float32
-        token = _will_round.set(rounds)
-        try:
-            with jax.enable_x64(True):
-                result = fn(*args, **kwargs)
-        finally:
-            _will_round.reset(token)
-        return rounded(result) if rounds else result
+            with tracing():
+                return fn(*args, **kwargs)
+        shapes = [getattr(x, "shape", None) for x in (*args, *kwargs.values())]
+        entries = max((math.prod(shape) for shape in shapes if isinstance(shape, tuple)), default=0)
+        with direct_call(), lapack.blas_for(entries):
+            result = fn(*args, **kwargs)
+        return rounded(result) if float_dtype() == np.float32 else on_device(result)
 
     return call
 
@@ -62,6 +86,12 @@ def rounded(tree: Any) -> Any:
     return jax.tree.map(one, tree, is_leaf=has_method)
 
 
+def on_device(tree: Any) -> Any:
+    """As JAX arrays. A result that has an ``on_device`` method may leave parts in NumPy."""
+
+    return tree.on_device() if hasattr(tree, "on_device") else jax.device_put(tree)
+
+
 def _to_float32(array: np.ndarray) -> Any:
     """An array stays as it is, in NumPy, if rounding would make an entry zero or infinite."""
     if array.dtype.kind == "f":
@@ -73,7 +103,7 @@ def _to_float32(array: np.ndarray) -> Any:
 
 def will_round() -> bool:
     """Whether the result of the direct call in progress is going to be rounded to float32."""
-    return _will_round.get()
+    return bool(_rounds.get())
 
 
 def round_up(value: Any) -> Any:

@@ -2,11 +2,11 @@
 
 import enum
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.tracing import is_traced
 
 _USE_FLOAT64 = "Under jit, vmap or batched, turn on float64 if it is off (jax_enable_x64)."
@@ -75,8 +75,8 @@ class NotMixedWarning(UserWarning):
 
 def input_status(valid: Array, blurred: Array) -> Array:
     """The status before any work is done."""
-    status = jnp.where(blurred, Status.PRECISION_LOST.value, Status.OK.value)
-    return jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
+    status = xp.where(blurred, Status.PRECISION_LOST.value, Status.OK.value)
+    return xp.where(valid, status, Status.INVALID_INPUT.value).astype(np.int32)
 
 
 def raise_on_failure(status: ArrayLike) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import sequential_vmap
+
+from bayeslasso_jax.numerics.arrays import uses_numpy
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,11 +29,6 @@ def precise(fn: Callable[P, R]) -> Callable[P, R]:
     return wrapped
 
 
-def compiled(*static_argnames: str) -> Callable[[Callable[..., R]], Callable[..., R]]:
-    """``jax.jit`` with full-precision matrix products."""
-    return lambda fn: jax.jit(precise(fn), static_argnames=static_argnames)
-
-
 def runs_in_lockstep() -> bool:
     """Whether the device gains from advancing all members of a batch together."""
     return jax.default_backend() != "cpu"
@@ -43,20 +40,4 @@ def one_at_a_time_on_cpu(fn: Callable[..., R]) -> Callable[..., R]:
     Under an ordinary ``vmap`` every member runs for as long as the slowest, takes both sides of
     each branch and holds its own work arrays. That suits a GPU, and wastes a CPU's time and cache.
     """
-    if runs_in_lockstep():
-        return fn
-    wrapped = custom_vmap(precise(fn))
-
-    @wrapped.def_vmap
-    def loop(_: int, in_batched: list[Any], *args: Any) -> tuple[R, Any]:
-        leaves, structure = jax.tree.flatten(args)
-        batched = jax.tree.leaves(in_batched)
-
-        def member(own: list[Any]) -> R:
-            merged = [a if b else leaf for a, b, leaf in zip(own, batched, leaves, strict=True)]
-            return wrapped(*jax.tree.unflatten(structure, merged))
-
-        out = jax.lax.map(member, [a if b else None for a, b in zip(leaves, batched, strict=True)])
-        return out, jax.tree.map(lambda _: True, out)
-
-    return wrapped
+    return fn if runs_in_lockstep() or uses_numpy() else sequential_vmap(precise(fn))

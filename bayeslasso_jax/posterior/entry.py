@@ -6,20 +6,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics.precision import direct_in_float64
-from bayeslasso_jax.numerics.tracing import compiled, is_traced
-from bayeslasso_jax.posterior.density.target import Request, prepare, read_request
-from bayeslasso_jax.posterior.gibbs import systems
-from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
-from bayeslasso_jax.posterior.result import Posterior, collect
+from bayeslasso_jax.numerics.programs import compiled
+from bayeslasso_jax.numerics.tracing import is_traced
+from bayeslasso_jax.posterior.density.target import Request, Target, prepare, read_request
+from bayeslasso_jax.posterior.gibbs.strategies import read_strategy
+from bayeslasso_jax.posterior.result import Model, Posterior, collect
 from bayeslasso_jax.posterior.sampling import driver
-from bayeslasso_jax.posterior.sampling.chain import Sampler
-from bayeslasso_jax.posterior.sampling.nuts import NutsSampler
+from bayeslasso_jax.posterior.sampling.methods import ByGibbs, ByNuts, Method
 from bayeslasso_jax.posterior.sampling.starts import choose_starts
 from bayeslasso_jax.priors import Prior
-
-_NUMBERS_PER_BLOCK = 2**16
 
 
 @direct_in_float64
@@ -29,8 +27,8 @@ def sample(
     y: Any,
     prior: Prior | None = None,
     sigma2: Any = None,
-    method: str = "gibbs",
-    family: str = "gaussian",
+    method: str | None = None,
+    family: str | Family = "gaussian",
     fit_intercept: bool = True,
     *,
     num_chains: int = 4,
@@ -55,8 +53,9 @@ def sample(
         prior: one of ``priors``. The default, ``priors.Laplace()``, is free of units.
         sigma2: the noise variance if it is known, a NumPyro ``InverseGamma``, "jeffreys" for
             p(σ²) ∝ 1/σ², or None for a weak and proper default.
-        method: "gibbs" or "nuts". Both draw from the same posterior, and Gibbs is far faster.
-        family: "gaussian" or "binomial".
+        method: "gibbs" or "nuts". Both draw from the same posterior. Gibbs is far faster, and is
+            the default unless the family cannot be augmented.
+        family: "gaussian", "binomial", or a ``families.Family``.
         fit_intercept: whether to include c.
         num_chains: outside a trace they share the CPU's cores.
         num_warmup: sweeps of each chain that tune it and are dropped.
@@ -69,6 +68,16 @@ def sample(
         keep_local_scales: also store each coefficient's latent scale.
         progress: show a progress bar; None shows one only on a terminal.
         feature_names: names for the columns, if X is not a frame.
+
+    Returns:
+        A ``Posterior``.
+
+    Example:
+        >>> X = np.arange(12.0)[:, None]
+        >>> y = 2 * X[:, 0] + np.tile([0.3, -0.3, -0.3, 0.3], 3)
+        >>> posterior = sample(jax.random.key(0), X, y)
+        >>> posterior.coef.shape, round(float(posterior.coef.mean()), 1)
+        ((4, 1000, 1), 2.0)
     """
     for name, value, least in (
         ("num_chains", num_chains, 1),
@@ -82,80 +91,69 @@ def sample(
     request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept, names))
     n, p = request.data.X.shape
 
-    mixture = request.prior.local_scale() is not None
+    kind = _read_method(method, request, strategy, target_accept, num_warmup, keep_local_scales)
+    thin = thin or kind.default_thin(request.family)
+    working = 4 * num_chains * kind.side(n, p) ** 2
+    driver.require_room(num_chains * num_samples, (1 + keep_local_scales) * p + 4, working)
+
+    target, coordinates, resolved = prepare(request)
+    arguments = key, kind, kind.prepare(target)
+    options = {
+        "num_chains": int(num_chains),
+        "default_scale": request.prior.scale is None,
+        "keep_local_scales": bool(keep_local_scales),
+    }
+    # On a first call, the chains' program compiles beside the one that starts them.
+    if (shapes := _start.prepare(*arguments, **options)) is not None:
+        driver.prepare(shapes)
+    chains = _start(*arguments, **options)
+    chains, record = driver.run(chains, coordinates, num_warmup, num_samples, thin, progress)
+    return collect(Model(request.data, resolved, coordinates), chains, record, names, thin)
+
+
+def _read_method(
+    method: str | None,
+    request: Request,
+    strategy: str | None,
+    target_accept: Any,
+    num_warmup: int,
+    keep_local_scales: bool,
+) -> Method:
+    (n, p), family = request.data.X.shape, request.family
+    if method is None:
+        method = "gibbs" if family.can_augment() or strategy else "nuts"
     if method == "gibbs" and target_accept is None:
-        strategy = read_strategy(strategy, n, p)
-        block = min(max(_NUMBERS_PER_BLOCK // p, 4), 250)
-    elif method == "nuts" and strategy is None:
-        if keep_local_scales and not mixture:
-            raise ValueError('NUTS integrates this prior\'s local scales out; use method="gibbs"')
-        if target_accept is None:
-            target_accept = 0.99 if mixture else 0.8
-        checks.require("target_accept", target_accept, lambda a: 0 < a < 1, "between 0 and 1")
-        block = 25
-    else:
+        return ByGibbs(read_strategy(strategy, n, p, family), num_warmup)
+    if method != "nuts" or strategy is not None:
         raise ValueError(
             'method must be "gibbs", which takes strategy, or "nuts", which takes target_accept; '
             f"got method={method!r}, strategy={strategy!r}, target_accept={target_accept!r}"
         )
-    thin = thin or _default_thin(strategy, request)
-    side = {"gram": p, "kernel": n}.get(strategy or "", 0)
-    driver.require_room(
-        num_chains * num_samples, (1 + keep_local_scales) * p + 4, 4 * num_chains * side**2
-    )
-
-    plan = driver.Plan(block, keep_local_scales)
-    chains = _start(
-        key,
-        request,
-        plan,
-        num_warmup,
-        target_accept,
-        strategy=strategy,
-        num_chains=num_chains,
-        nuts_warmup=num_warmup if method == "nuts" else None,
-    )
-    chains, record = driver.run(chains, num_warmup, num_samples, thin, progress)
-    return collect(request.data, chains, record, names, thin)
+    mixture = request.prior.local_scale() is not None
+    if keep_local_scales and not mixture:
+        raise ValueError('NUTS integrates this prior\'s local scales out; use method="gibbs"')
+    if target_accept is None:
+        target_accept = 0.99 if mixture else 0.8
+    checks.require("target_accept", target_accept, lambda a: 0 < a < 1, "between 0 and 1")
+    return ByNuts(target_accept, int(num_warmup))
 
 
-def _default_thin(strategy: str | None, request: Request) -> int:
-    if strategy == "coordinate":
-        return 4
-    # With so many columns the classes are separable, and the augmented chain moves slowly.
-    return 2 if strategy == "kernel" and not request.family.quadratic else 1
-
-
-def read_strategy(strategy: str | None, n: int, p: int) -> str:
-    if strategy is not None and strategy not in systems.STRATEGIES:
-        raise ValueError(f"strategy must be one of {systems.STRATEGIES}, but it is {strategy!r}")
-    return strategy or systems.choose_strategy(n, p)
-
-
-@compiled("strategy", "num_chains", "nuts_warmup")
+@compiled("num_chains", "default_scale", "keep_local_scales")
 def _start(
     key: Array,
-    request: Request,
-    plan: driver.Plan,
-    num_warmup: Array,
-    target_accept: Array | None,
-    strategy: str | None,
+    method: Method,
+    target: Target,
+    *,
     num_chains: int,
-    nuts_warmup: int | None,
+    default_scale: bool,
+    keep_local_scales: bool,
 ) -> driver.Chains:
-    """NumPyro's schedule of adaptation is static, so only Gibbs can trace its warm-up length."""
-    target, frame = prepare(request)
-    sampler: Sampler
-    if strategy is not None:
-        sampler = GibbsSampler.build(target, strategy, num_warmup)
-    else:
-        assert nuts_warmup is not None
-        sampler = NutsSampler.build(target, jnp.asarray(target_accept), nuts_warmup)
-    pilot = read_strategy(strategy, *target.Z.shape)
-    keys = jax.random.split(key, (2, num_chains))
-    starts, survey = choose_starts(request, target, pilot, keys[1], jnp.arange(num_chains))
+    sampler, keys = method.build(target), jax.random.split(key, (2, num_chains))
+    ranks = jnp.arange(num_chains)
+    starts, survey = choose_starts(*method.pilot(target), default_scale, keys[1], ranks)
     states = jax.vmap(sampler.start)(keys[1], starts)
-    return driver.Chains(sampler, frame, plan, keys[0], states, jnp.int32(0), survey)
+    recording = driver.Recording(method.block(target), keep_local_scales)
+    return driver.Chains(sampler, recording, keys[0], states, jnp.int32(0), survey)
 
 
 def refuse_derivatives(request: Request) -> Request:

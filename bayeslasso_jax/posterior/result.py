@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,13 @@ from jax import Array
 from bayeslasso_jax.inputs import blurring, checks, labels
 from bayeslasso_jax.inputs.data import Data, as_matrix
 from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_failure
-from bayeslasso_jax.numerics.tracing import compiled, is_traced
-from bayeslasso_jax.posterior.questions import export, prediction, selection
-from bayeslasso_jax.posterior.questions.draws import Draws
+from bayeslasso_jax.numerics.tracing import is_traced
+from bayeslasso_jax.posterior.density.target import Coordinates
+from bayeslasso_jax.posterior.questions import export, leave_one_out, prediction, selection
+from bayeslasso_jax.posterior.questions.draws import Draws, Quantities
 from bayeslasso_jax.posterior.questions.summary import (
     Summary,
     Trouble,
@@ -28,6 +31,15 @@ from bayeslasso_jax.posterior.sampling import driver
 from bayeslasso_jax.priors import Prior
 
 _DRAWS = ("coef", "intercept", "sigma", "scale", "local_scales")
+_FLAGS = ("diverging", "status")
+
+
+class Model(NamedTuple):
+    """What a posterior was fitted to, with the prior's defaults filled in."""
+
+    data: Data
+    prior: Prior
+    coordinates: Coordinates
 
 
 @jax.tree_util.register_dataclass
@@ -37,30 +49,46 @@ class Posterior:
 
     It is a pytree, so it can leave ``jit`` and ``vmap``. The methods run on the host in float64,
     on one posterior: take member k of a batch with ``jax.tree.map(lambda x: x[k], batch)``.
+
+    Attributes:
+        coef, intercept: in the units of X and y.
+        sigma: the noise sd; 1 for a family without noise.
+        scale: the scale of ``prior``: in units of σ if that is noise-scaled.
+        local_scales: if asked for, each coefficient's prior sd given its latent variable, over the
+            scale.
+        diverging: whether NUTS diverged on the way to each draw.
+        status: a ``Status``. Under a trace, anything but OK comes with NaN.
+        latent: by name, any extra draws that the prior reports.
+        names: the columns' names, or None.
+        thin: sweeps per draw.
+        model, shifted_intercept, chains, remainders: internal; what the methods work from.
     """
 
     coef: Array
     intercept: Array
     sigma: Array
-    """The noise sd; 1 for a binomial outcome."""
     scale: Array
-    """The scale of ``prior``: in units of σ if that is noise-scaled."""
     local_scales: Array | None
-    """If asked for, the prior sd of each coefficient given its latent variable, over its scale."""
     diverging: Array
     status: Array
-    data: Data
-    level: Array
+    latent: dict[str, Array]
+    model: Model
+    shifted_intercept: Array
     chains: driver.Chains
     names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
     thin: int = dataclasses.field(metadata={"static": True})
+    # What rounding the draws to float32 has left out. The methods add it back.
     remainders: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """What rounding the draws to float32 has left out. The methods add it back."""
 
     @property
     def prior(self) -> Prior:
         """The prior, with its defaults filled in."""
-        return self.chains.sampler.target.prior.replace(names=self.names)
+        return self.model.prior.replace(names=self.names)
+
+    @property
+    def data(self) -> Data:
+        """X and y, in the precision of the fit."""
+        return self.model.data
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -73,9 +101,14 @@ class Posterior:
         """With its draws in float32, and all that the methods need still in float64."""
         exact = precision.on_host(self)
         draws = {name: x for name in _DRAWS if (x := getattr(exact, name)) is not None}
-        fields = precision.rounded(draws | {"diverging": self.diverging, "status": self.status})
+        fields = precision.rounded(draws | {name: getattr(self, name) for name in _FLAGS})
         remainders = {name: x - np.asarray(fields[name]) for name, x in draws.items()}
         return dataclasses.replace(exact, **fields, remainders=remainders)
+
+    def on_device(self) -> "Posterior":
+        """With its draws as JAX arrays. The data stay where they are."""
+        fields = {name: getattr(self, name) for name in (*_DRAWS, *_FLAGS, "latent")}
+        return dataclasses.replace(self, **jax.device_put(fields))
 
     def unrounded(self, name: str) -> np.ndarray:
         """The draws of one field in float64, with every digit that was computed."""
@@ -85,20 +118,32 @@ class Posterior:
     def scalars(self) -> dict[str, np.ndarray]:
         """Those of the intercept, sigma and the scale that were sampled."""
         sampled = {
-            "intercept": self.chains.frame.layout.fit_intercept,
+            "intercept": self.model.coordinates.layout.fit_intercept,
             "sigma": self.chains.sampler.target.noise.known is None,
             "scale": self.prior.learns_scale,
         }
         return {name: self.unrounded(name) for name, wanted in sampled.items() if wanted}
 
     def summary(self, prob: float = 0.95) -> Summary:
-        """Mean, sd, central interval, R-hat and ESS of everything, and whether the chains mixed."""
+        """Mean, sd, central interval, R-hat and ESS of everything, and whether the chains mixed.
+
+        Args:
+            prob: the probability in each interval.
+
+        Returns:
+            A ``Summary``.
+        """
         return summarise(*self._evidence(), prob)
 
     def predict(self, X: Any = None, prob: float = 0.95) -> prediction.Prediction:
-        """The posterior mean for each row of X (by default, those fitted), with intervals.
+        """The posterior mean for each row, with intervals.
 
-        A frame's columns are matched by name.
+        Args:
+            X: the rows; by default, those fitted. A frame's columns are matched by name.
+            prob: the probability in each interval.
+
+        Returns:
+            A ``Prediction``.
         """
         draws = self.host_draws()
         rows = draws.X
@@ -113,9 +158,13 @@ class Posterior:
         self.warn_unless_mixed()
         return result
 
-    def loo(self) -> prediction.Loo:
-        """Leave-one-out predictive density by PSIS, with its diagnostic."""
-        result = prediction.loo(self.host_draws(), not self._problems)
+    def loo(self) -> leave_one_out.Loo:
+        """Leave-one-out predictive density by PSIS, with its diagnostic.
+
+        Returns:
+            A ``Loo``.
+        """
+        result = leave_one_out.loo(self.host_draws(), not self._problems)
         self.warn_unless_mixed()
         return result
 
@@ -125,37 +174,65 @@ class Posterior:
         Variables are ranked by a lasso path through the posterior's own fit, the posterior is
         projected on the first k, and k grows until the leave-one-out loss is within one standard
         error of the full posterior's. Unshrunk columns are always kept.
+
+        Args:
+            max_size: the most variables to try.
+
+        Returns:
+            A ``Selection``.
         """
         if max_size is not None:
             checks.require_count("max_size", max_size, 1)
-        draws, layout, mixed = self.host_draws(), self.chains.frame.layout, not self._problems
+        draws, layout, mixed = self.host_draws(), self.model.coordinates.layout, not self._problems
         result = selection.select(draws, self.feature_names, layout, max_size, mixed)
         self.warn_unless_mixed()
         return result
 
     def to_arviz(self, log_likelihood: bool = True) -> Any:
-        """The draws for ArviZ: a ``DataTree``, or ``InferenceData`` if ArviZ 0.x is installed.
+        """The draws for ArviZ.
 
-        The log-likelihood has draws × n entries.
+        Args:
+            log_likelihood: whether to include it. It has draws × n entries.
+
+        Returns:
+            A ``DataTree``, or ``InferenceData`` if ArviZ 0.x is installed.
         """
         return export.for_installed_arviz(export.to_datatree(self, log_likelihood))
 
     def resume(self, num_samples: int, *, progress: bool | None = False) -> "Posterior":
-        """Run the chains on; the result has the old draws followed by ``num_samples`` new ones."""
+        """Run the chains on.
+
+        Args:
+            num_samples: how many more draws to keep from each chain.
+            progress: as for ``sample``.
+
+        Returns:
+            A ``Posterior`` with the old draws followed by the new.
+        """
         checks.require_count("num_samples", num_samples, 1)
         if self.coef.ndim != 3:
             self._require_single()
         count, length, p = self.coef.shape
-        kept = self.chains.plan.keep_local_scales
-        float64 = self.level.dtype == np.float64
-        with jax.enable_x64(float64):
+        kept, model = self.chains.recording.keep_local_scales, self.model
+        # The chains go on in the precision in which they began.
+        direct = self.shifted_intercept.dtype == np.float64 and precision.is_direct(self)
+        with (
+            precision.direct_call()
+            if direct
+            else jax.enable_x64(self.shifted_intercept.dtype == np.float64)
+        ):
             driver.require_room(count * (length + num_samples), (1 + kept) * p + 4, 0)
-            chains, new = driver.run(self.chains, 0, num_samples, self.thin, progress)
+            chains, new = driver.run(
+                self.chains, model.coordinates, 0, num_samples, self.thin, progress
+            )
             whole: dict[str, Any] = {name: self.unrounded(name) for name in self.remainders}
             old = driver.Record(*(whole.get(name, getattr(self, name)) for name in new._fields))
-            record = jax.tree.map(lambda a, b: jnp.concatenate([a, b], 1), old, new)
-            longer = collect(self.data, chains, record, self.names, self.thin)
-        return longer.rounded() if self.remainders else longer
+            join = jnp.concatenate if is_traced(new) else np.concatenate
+            record = jax.tree.map(lambda a, b: join([a, b], 1), old, new)
+            longer = collect(model, chains, record, self.names, self.thin)
+            if not self.remainders:
+                return longer.on_device()
+        return longer.rounded()
 
     def warn_unless_mixed(self) -> None:
         """Warn the caller of a public function, if ``summary`` would say "not mixed"."""
@@ -166,13 +243,11 @@ class Posterior:
     def _problems(self) -> tuple[str, ...]:
         return screen(*self._evidence())
 
-    def _evidence(self) -> tuple[tuple[str, ...], np.ndarray, Trouble]:
+    def _evidence(self) -> tuple[tuple[str, ...], Any, Trouble]:
         """The names, their draws with axes [name, chain, draw], and what else the verdict needs."""
         self._require_single()
         scalars, survey = self.scalars(), self.chains.survey
-        table = np.concatenate(
-            [np.moveaxis(self.unrounded("coef"), -1, 0), *(v[None] for v in scalars.values())]
-        )
+        table = Quantities(np.asarray(self.coef), self.remainders.get("coef"), [*scalars.values()])
         modes, sigma = [] if survey is None else survey.modes(), np.asarray(self.sigma)
         trouble = Trouble(
             divergences=int(np.sum(np.asarray(self.diverging))),
@@ -191,17 +266,20 @@ class Posterior:
 
     def host_draws(self) -> Draws:
         self._require_single()
-        coef, level, sigma = map(self.unrounded, ("coef", "level", "sigma"))
-        flat = coef.reshape(level.size, -1), level.ravel(), sigma.ravel()
+        coef, intercept, sigma = map(self.unrounded, ("coef", "shifted_intercept", "sigma"))
+        flat = coef.reshape(sigma.size, -1), intercept.ravel(), sigma.ravel()
         data = (np.asarray(x, np.float64) for x in self.data[:4])
-        return Draws(*flat, len(level), self.chains.sampler.target.family, *data)
+        return Draws(*flat, len(sigma), self.chains.sampler.target.family, *data)
 
 
 def collect(
-    data: Data, chains: driver.Chains, record: driver.Record, names: Any, thin: int
+    model: Model, chains: driver.Chains, record: driver.Record, names: Any, thin: int
 ) -> Posterior:
     """Assemble the result. A failure raises, or under a trace turns every draw into NaN."""
-    status, intercept = _conclude(data.x_shift, data.y_shift, chains, record.coef, record.level)
+    data = model.data
+    status, intercept = _conclude(
+        data.x_shift, data.y_shift, chains, record.coef, record.shifted_intercept
+    )
     raise_on_failure(status)
     if is_traced(status):
         record, intercept = jax.tree.map(
@@ -213,19 +291,19 @@ def collect(
         intercept=intercept,
         status=status,
         # A copy, so that the result does not change if the caller's arrays do.
-        data=jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, data),
+        model=jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, model),
         chains=chains,
         names=names,
         thin=thin,
     )
 
 
-@compiled()
+@portable()
 def _conclude(
-    x_shift: Array, y_shift: Array, chains: driver.Chains, coef: Array, level: Array
+    x_shift: Array, y_shift: Array, chains: driver.Chains, coef: Array, shifted: Array
 ) -> tuple[Array, Array]:
-    intercept = level + y_shift - coef @ x_shift
-    failed = jnp.any(chains.sampler.failed(chains.states)) | ~jnp.all(jnp.isfinite(intercept))
-    status = jnp.where(failed, Status.FACTORISATION_FAILED.value, Status.OK.value)
-    status = jnp.where(chains.sampler.target.status == 0, status, chains.sampler.target.status)
-    return status.astype(jnp.int32), intercept
+    intercept = shifted + y_shift - coef @ x_shift
+    failed = xp.any(chains.sampler.failed(chains.states)) | ~xp.all(xp.isfinite(intercept))
+    status = xp.where(failed, Status.FACTORISATION_FAILED.value, Status.OK.value)
+    status = xp.where(chains.sampler.target.status == 0, status, chains.sampler.target.status)
+    return status.astype(xp.int32), intercept

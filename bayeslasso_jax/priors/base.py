@@ -17,8 +17,11 @@ from jax import Array
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.priors.hyperpriors import ShareExplained
+from bayeslasso_jax.priors.sorted_fields import restore_fields, sort_fields
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +36,7 @@ class Prior(abc.ABC):
         weights: one per column, dividing its scale as a penalty weight does. 0 gives a flat prior,
             for a covariate that must not be shrunk, and infinity leaves the column out. A pandas
             Series is matched to a frame's columns by name.
+        names: the column that each weight is for, if the weights are not a Series.
     """
 
     scale: Any = None
@@ -41,7 +45,6 @@ class Prior(abc.ABC):
     unshrunk: tuple[int, ...] = dataclasses.field(default=(), init=False, repr=False)
     """The columns of weight 0. They set array shapes, so they stay concrete under ``jit``."""
     names: labels.Names | None = dataclasses.field(default=None, kw_only=True, repr=False)
-    """The column that each weight is for, if that is known."""
 
     normals: ClassVar[int] = 0
     uniforms: ClassVar[int] = 0
@@ -67,7 +70,8 @@ class Prior(abc.ABC):
     def tree_flatten(self) -> tuple[tuple, tuple]:
         fields = tuple(sorted(vars(self).keys() - {"noise_scaled", "unshrunk", "names"}))
         static = (fields, bool(self.noise_scaled), self.unshrunk, self.names)
-        return tuple(getattr(self, field) for field in fields), static
+        parts = vars(self) | {"scale": sort_fields(self.scale)}
+        return tuple(parts[field] for field in fields), static
 
     @classmethod
     def tree_unflatten(cls, static: tuple, leaves: tuple) -> Self:
@@ -75,6 +79,7 @@ class Prior(abc.ABC):
         fields, noise_scaled, unshrunk, names = static
         vars(prior).update(zip(fields, leaves, strict=True))
         vars(prior).update(noise_scaled=noise_scaled, unshrunk=unshrunk, names=names)
+        vars(prior).update(scale=restore_fields(prior.scale))
         return prior
 
     def for_columns(self, names: labels.Names | None) -> Self:
@@ -104,18 +109,26 @@ class Prior(abc.ABC):
 
     def resolve(self, column_sd: Array, n: int, family: Family) -> Self:
         """Fill in the defaults. ``column_sd`` is infinite for a constant column."""
-        weights = jnp.ones_like(column_sd) * (1 if self.weights is None else self.weights)
+        weights = xp.ones_like(column_sd) * (1 if self.weights is None else self.weights)
         if self.scale is not None:
-            scale = self.scale if self.learns_scale else jnp.asarray(self.scale, column_sd.dtype)
+            scale = self.scale if self.learns_scale else xp.asarray(self.scale, column_sd.dtype)
             return self.replace(scale=scale, weights=weights)
-        shrunk = (weights > 0) & (weights < jnp.inf) & (column_sd < jnp.inf)
-        count = jnp.maximum(jnp.sum(shrunk / jnp.where(shrunk, weights, 1) ** 2), 1e-30)
-        scaled = weights * jnp.where(shrunk, column_sd, 1)
+        shrunk = (weights > 0) & (weights < xp.inf) & (column_sd < xp.inf)
+        count = xp.maximum(xp.sum(shrunk / xp.where(shrunk, weights, 1) ** 2), 1e-30)
+        scaled = weights * xp.where(shrunk, column_sd, 1)
         return self.replace(
-            scale=self.default_hyperprior(count, n, family),
+            scale=_with_default_hyperprior(self.exchangeable(), count, n, family).scale,
             noise_scaled=True,
-            weights=jnp.where((column_sd == jnp.inf) & (weights > 0), jnp.inf, scaled),
+            weights=xp.where((column_sd == xp.inf) & (weights > 0), xp.inf, scaled),
         )
+
+    def exchangeable(self) -> Self:
+        """The prior of columns that have been divided by their weights."""
+        return self.replace(weights=None, unshrunk=(), names=None)
+
+    def gibbs_updates(self, standard: list[Any]) -> list[Any]:
+        """The updates of a Gibbs sweep. A prior that has latent state of its own adds to them."""
+        return standard
 
     def default_hyperprior(self, p: Array, n: int, family: Family) -> dist.Distribution:
         even = jnp.sqrt(family.latent_variance / (p * self.unit().variance))
@@ -142,6 +155,11 @@ class Prior(abc.ABC):
     @abc.abstractmethod
     def draw_variances(self, u: Array, previous: Array, normal: Array, uniform: Array) -> Array:
         """Draw v given u, from random numbers of shape (normals, p) and (uniforms, p)."""
+
+
+@compiled()
+def _with_default_hyperprior(prior: Prior, count: Array, n: Any, family: Family) -> Prior:
+    return prior.replace(scale=prior.default_hyperprior(count, n, family))
 
 
 def _check_hyperprior(law: dist.Distribution) -> None:

@@ -20,7 +20,14 @@ class ElasticNet(Prior):
 
     With σ² known, the mode is ``lasso(X, y, σ²ρ/scale, l2=σ²(1 − ρ)/scale²)``. Written this way the
     normalising constant is proportional to the scale, so a learned scale has the right posterior.
-    The other arguments are those of ``Prior``.
+
+    Args:
+        l1_ratio: ρ.
+        scale, noise_scaled, weights, names: as for ``Prior``.
+
+    Example:
+        >>> ElasticNet(l1_ratio=0.9).l1_ratio
+        0.9
     """
 
     l1_ratio: Any = dataclasses.field(default=0.5, kw_only=True)

@@ -10,7 +10,12 @@ from bayeslasso_jax.priors.base import Prior
 class Gaussian(Prior):
     """βⱼ ~ N(0, scale²). With σ² known, the mean is ``ridge(X, y, σ²/scale²)``.
 
-    The arguments are those of ``Prior``.
+    Args:
+        scale, noise_scaled, weights, names: as for ``Prior``.
+
+    Example:
+        >>> Gaussian(2.0, weights=[1, 0, 1]).unshrunk
+        (1,)
     """
 
     def unit(self) -> dist.Distribution:

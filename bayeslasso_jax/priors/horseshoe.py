@@ -13,8 +13,15 @@ _EXPECTED_SIGNALS = 5
 class Horseshoe(Prior):
     """βⱼ ~ N(0, scale² λⱼ²) with λⱼ ~ HalfCauchy(1) (Carvalho, Polson and Scott 2010).
 
-    The arguments are those of ``Prior``. The default scale is half-Cauchy, centred where about five
-    coefficients, or half of them if that is fewer, escape shrinkage (Piironen and Vehtari 2017).
+    The default scale is half-Cauchy, centred where about five coefficients, or half of them if that
+    is fewer, escape shrinkage (Piironen and Vehtari 2017).
+
+    Args:
+        scale, noise_scaled, weights, names: as for ``Prior``.
+
+    Example:
+        >>> Horseshoe().learns_scale
+        True
     """
 
     uniforms = 4

@@ -14,7 +14,12 @@ from bayeslasso_jax.priors.base import Prior
 class Laplace(Prior):
     """βⱼ ~ Laplace(0, scale). With σ² known, the mode is ``lasso(X, y, σ²/scale)``.
 
-    The arguments are those of ``Prior``.
+    Args:
+        scale, noise_scaled, weights, names: as for ``Prior``.
+
+    Example:
+        >>> Laplace().learns_scale, Laplace(0.5).learns_scale
+        (True, False)
     """
 
     normals = 1
@@ -35,6 +40,16 @@ def park_casella(shape: Any, rate: Any) -> Laplace:
     """Park and Casella's (2008) prior: βⱼ ~ Laplace(0, σ/λ), with λ² ~ Gamma(shape, rate).
 
     Their λ is 1/scale.
+
+    Args:
+        shape, rate: of the gamma law of λ².
+
+    Returns:
+        A ``Laplace`` prior.
+
+    Example:
+        >>> park_casella(1.0, 0.1).noise_scaled
+        True
     """
     shape, rate = checks.as_float("shape", shape, ()), checks.as_float("rate", rate, ())
     checks.require_positive("shape", shape)

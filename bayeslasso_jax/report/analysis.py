@@ -23,6 +23,7 @@ PRIORS: dict[str, type[priors.Prior]] = {
 }
 DEFAULT_DRAWS = 1000
 _DOUBLINGS = 2
+_MOST_BYTES_UNASKED = 700_000_000
 _FOLDS = 10
 _LEAST_ROWS = 3
 _SELECTION_ROWS = 5000
@@ -155,6 +156,9 @@ def _run_until_mixed(
         # Not ``mixed``, which also counts divergences: more draws would not cure those.
         if not np.any((summary.r_hat > MAX_R_HAT) | (ess < MIN_ESS_PER_CHAIN * settings.chains)):
             break
+        if 2 * posterior.coef.nbytes > _MOST_BYTES_UNASKED:
+            notes.append("The chains were not run for longer, since the draws are already large.")
+            break
         try:
             posterior = posterior.resume(posterior.coef.shape[1], progress=None)
         except ValueError as error:
@@ -185,7 +189,7 @@ def _select(posterior: Posterior, seed: int, notes: list[str]) -> Selection | No
             f"The estimates use all {len(data.y):,}."
         )
         sampled = data._replace(X=data.X[rows], y=data.y[rows])
-        posterior = dataclasses.replace(posterior, data=sampled)
+        posterior = dataclasses.replace(posterior, model=posterior.model._replace(data=sampled))
     try:
         return posterior.select(_SELECTION_SIZE)
     except (ValueError, NumericalError) as error:

@@ -7,9 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
+from numpyro.infer.util import log_density
 
-from bayeslasso_jax.numerics.tracing import compiled, is_traced, precise
+from bayeslasso_jax.families import Family
+from bayeslasso_jax.numerics.programs import compiled
+from bayeslasso_jax.numerics.tracing import is_traced, precise
 from bayeslasso_jax.posterior import Posterior, sample
+from bayeslasso_jax.posterior.density.joint import joint
 from bayeslasso_jax.posterior.density.noise import default_noise
 from bayeslasso_jax.posterior.density.target import Request, read_request, resolve_prior
 from bayeslasso_jax.priors import Prior
@@ -25,9 +29,18 @@ def expectation(
     prior: Prior | None = None,
     sigma2: Any = None,
     *,
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     fit_intercept: bool = True,
-    **sample_options: Any,
+    method: str | None = None,
+    num_chains: int = 4,
+    num_warmup: int = 500,
+    num_samples: int = 1000,
+    thin: int | None = None,
+    strategy: str | None = None,
+    target_accept: float | None = None,
+    keep_local_scales: bool = False,
+    progress: bool | None = False,
+    feature_names: Any = None,
 ) -> Any:
     """The posterior mean of ``f(coef)``, which may be any pytree of arrays.
 
@@ -35,11 +48,39 @@ def expectation(
     X, y and whatever ``f`` closes over; ``f`` itself need not be differentiable in ``coef``. The
     draws are held fixed and weighted by their joint density over its present value. Those weights
     are all equal, and their derivative gives the covariance identity. Derivatives have Monte Carlo
-    error as the mean does, and usually more. The other arguments are those of ``sample``. Outside
-    ``jit`` and ``vmap``, chains that have not mixed give a ``NotMixedWarning``.
+    error as the mean does, and usually more. Outside ``jit`` and ``vmap``, chains that have not
+    mixed give a ``NotMixedWarning``.
+
+    Args:
+        f: a function of one vector of coefficients.
+        key, X, y, prior, sigma2, family, fit_intercept, method, num_chains, num_warmup,
+            num_samples, thin, strategy, target_accept, keep_local_scales, progress,
+            feature_names: as for ``sample``.
+
+    Returns:
+        The mean, with the structure and shapes of what ``f`` returns.
+
+    Example:
+        >>> X = np.arange(12.0)[:, None]
+        >>> y = 2 * X[:, 0] + np.tile([0.3, -0.3, -0.3, 0.3], 3)
+        >>> round(float(expectation(jax.random.key(0), lambda coef: coef[0], X, y)), 1)
+        2.0
     """
     arguments = X, y, prior, sigma2
-    options: dict[str, Any] = sample_options | {"family": family, "fit_intercept": fit_intercept}
+    options: dict[str, Any] = {
+        "family": family,
+        "fit_intercept": fit_intercept,
+        "method": method,
+        "num_chains": num_chains,
+        "num_warmup": num_warmup,
+        "num_samples": num_samples,
+        "thin": thin,
+        "strategy": strategy,
+        "target_accept": target_accept,
+        "keep_local_scales": keep_local_scales,
+        "progress": progress,
+        "feature_names": feature_names,
+    }
     if not is_traced(arguments):
         posterior = sample(key, *arguments, **options)
         weights = jnp.full(posterior.sigma.size, 1 / posterior.sigma.size)
@@ -65,32 +106,25 @@ def _weights(request: Request, posterior: Posterior) -> Array:
     (X, y, *_), family, layout = request.data, request.family, request.layout
     prior = resolve_prior(X, request.prior, family, layout.fit_intercept)
     noise = request.noise or default_noise(y, X.shape[1], layout.fit_intercept)
-    shrunk = (prior.weights > 0) & (prior.weights < jnp.inf)
+    # A column that is left out has no density, as one that is not shrunk has none.
+    prior = prior.replace(weights=jnp.where(prior.weights < jnp.inf, prior.weights, 0))
 
     def log_joint(draw: tuple) -> Array:
-        coef, level, sigma, scale, local = draw
-        total = jnp.zeros(())
-        if noise.known is not None:
-            sigma = jnp.sqrt(noise.known)
-        else:
-            # The normalising constant is the same for every draw, and cancels.
-            total += noise.log_density(jnp.log(sigma))
+        coef, intercept, sigma, scale, local = draw
+        jacobian: Any = 0.0
         if prior.learns_scale:
             # Held fixed on the real line, in case the hyperprior's support moves.
             to_support = dist.biject_to(prior.scale.support)
             free = lax.stop_gradient(to_support.inv(scale))
             scale = to_support(free)
-            total += prior.scale.log_prob(scale) + to_support.log_abs_det_jacobian(free, scale)
-        else:
-            scale = prior.scale
-        widths = scale * (sigma if prior.noise_scaled else 1) / jnp.where(shrunk, prior.weights, 1)
-        widths = widths if local is None else widths * local
-        total += jnp.sum(prior.unit().log_prob(coef / widths) - jnp.log(widths), where=shrunk)
-        return total + jnp.sum(family.distribution(X @ coef + level, sigma).log_prob(y))
+            jacobian = to_support.log_abs_det_jacobian(free, scale)
+        sites = {"coef": coef, "sigma2": sigma**2, "scale": scale, "local_scales": local}
+        model = (prior, noise, family, lambda coef: X @ coef, y)
+        return jacobian + log_density(joint, model, {"offset": intercept}, sites)[0]
 
     draws = (
         posterior.coef,
-        posterior.level,
+        posterior.shifted_intercept,
         posterior.sigma,
         posterior.scale,
         posterior.local_scales,

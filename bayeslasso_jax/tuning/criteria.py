@@ -7,21 +7,18 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax import Array
 from jax.typing import ArrayLike
 
 from bayeslasso_jax.inputs import blurring, checks, labels
 from bayeslasso_jax.inputs.data import as_matrix, as_outcome
-from bayeslasso_jax.mode import path
+from bayeslasso_jax.mode import path, steps
 from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, match_folds
-from bayeslasso_jax.mode.problem import Inputs, prepare, read_inputs, takes_options
+from bayeslasso_jax.mode.options import read_inputs, takes_options
+from bayeslasso_jax.mode.problem import Inputs, prepare
 from bayeslasso_jax.mode.results import Solution
-from bayeslasso_jax.mode.sequential.hessian import independent_factor, support_rank
-from bayeslasso_jax.mode.sequential.newton import weighted_design
-from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.precision import direct_in_float64
-from bayeslasso_jax.numerics.tracing import compiled
+from bayeslasso_jax.numerics.programs import compiled
 
 
 @takes_options
@@ -29,10 +26,27 @@ from bayeslasso_jax.numerics.tracing import compiled
 def cv_loss(
     X: Any, y: Any, lam: ArrayLike, folds: Any = 10, *, seed: int = 0, **options: Any
 ) -> Array:
-    """The loss of ``cross_validate`` at one λ, differentiable in all that ``lasso`` is."""
+    """The loss of ``cross_validate`` at one λ, differentiable in all that ``lasso`` is.
+
+    Args:
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
+        lam: the penalty.
+        folds: a count, for folds that are shuffled and, for classes, stratified; one fold id per
+            row; or a boolean matrix (folds, n) that marks the rows held out.
+        seed: of the shuffle.
+
+    Returns:
+        The mean deviance: the squared error, or twice the log loss.
+
+    Example:
+        >>> X, y = np.arange(6.0)[:, None], [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]
+        >>> bool(cv_loss(X, y, 1.0, folds=3) < cv_loss(X, y, 10.0, folds=3))
+        True
+    """
     inputs = read_inputs(X, y, **options)
     held_out = fold_masks(inputs, match_folds(folds, X, y), seed)
-    losses = fold_losses(inputs, path.read_lam(lam), held_out)
+    losses = fold_losses(inputs, path.read_lam(lam), held_out, together=True)
     path.raise_for(losses.status, X)
     return losses.mean()[0]
 
@@ -40,7 +54,22 @@ def cv_loss(
 @takes_options
 @direct_in_float64
 def holdout_loss(X: Any, y: Any, lam: ArrayLike, X_test: Any, y_test: Any, **options: Any) -> Array:
-    """The loss on (X_test, y_test) of ``lasso(X, y, lam, **options)``."""
+    """The loss of ``lasso`` on other rows, differentiable in all that ``lasso`` is.
+
+    Args:
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
+        lam: the penalty.
+        X_test, y_test: the other rows. A frame's columns are matched by name.
+
+    Returns:
+        The mean deviance: the squared error, or twice the log loss.
+
+    Example:
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> round(float(holdout_loss(X, y, 2.0, [[1.0]], [3.0])), 4)
+        1.0
+    """
     inputs = read_inputs(X, y, **options)
     y_test = labels.match_rows("y_test", y_test, labels.row_index(X_test))
     X_test = labels.match_columns("X_test", X_test, labels.column_names(X))
@@ -67,6 +96,19 @@ def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
 
     The value jumps whenever a variable enters, and its derivative does not see those jumps. So
     compare values across lam, and follow the gradient only in l2; ``cv_loss`` has no jumps.
+
+    Args:
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
+        lam: the penalty.
+
+    Returns:
+        The mean deviance: the squared error, or twice the log loss.
+
+    Example:
+        >>> X, y = np.arange(6.0)[:, None], [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]
+        >>> bool(alo_loss(X, y, 1.0) < 0.1)
+        True
     """
     inputs, lams = read_inputs(X, y, **options), path.read_lam(lam)
     solution = path.fit_one(inputs, lams)
@@ -74,41 +116,21 @@ def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
     return _leave_each_out(inputs, lams[0], solution)
 
 
-def _quadratic_forms(matrix: Array, columns: Array) -> Array:
-    """cᵀ matrix⁻¹ c for each column c, by JAX's own routines, which can be differentiated."""
-    return jnp.sum(solve_triangular(jnp.linalg.cholesky(matrix), columns, lower=True) ** 2, 0)
-
-
 @compiled()
 def _leave_each_out(inputs: Inputs, lam: Array, solution: Solution) -> Array:
     problem, units = prepare(inputs)
-    (n, p), family, weights = problem.Z.shape, problem.family, problem.weights
-    coef = solution.coef * units.x_norm
-    eta = problem.Z @ coef
-    if not family.quadratic:
-        eta += solution.intercept + solution.coef @ units.x_mean
-    curvature, ridge = family.curvature(eta), inputs.l2 * problem.ridge
-    design, mean, mass = weighted_design(problem.Z, weights * curvature, problem.fit_intercept)
-    rank = support_rank(*lax.stop_gradient((problem, lam, coef)))
-    rows = problem.Z - mean
-
-    def by_columns() -> Array:
-        kind, members = lax.top_k(rank, min(p, 2 * n))
-        hessian = linalg.add_diagonal(linalg.gram(design[:, members]), ridge[members])
-        kept, _ = independent_factor(lax.stop_gradient(hessian), kind > 0)
-        hessian = jnp.where(kept & kept[:, None], hessian, jnp.eye(len(kept)))
-        return _quadratic_forms(hessian, (rows[:, members] * kept).T)
-
-    def by_rows() -> Array:
-        inverse = jnp.where(rank > 0, 1 / jnp.where(ridge > 0, ridge, 1), 0)
-        kernel = linalg.add_diagonal((design * inverse) @ design.T, 1.0)
-        return rows**2 @ inverse - _quadratic_forms(kernel, (design * inverse) @ rows.T)
-
-    overflows = (jnp.count_nonzero(rank) > 2 * n) & (inputs.l2 > 0)
-    variance = lax.cond(overflows, by_rows, by_columns) if p > 2 * n else by_columns()
-    pull = jnp.minimum(weights, 1) * (variance + problem.fit_intercept / mass)
-    left_out = eta - pull * family.residual(problem.y, eta) / (1 - pull * curvature)
+    family, weights, coef = problem.family, problem.weights, solution.coef * units.x_norm
+    eta = problem.design.times(coef)
+    # Centring has already solved for the intercept of least squares.
+    if not family.is_least_squares:
+        eta += solution.intercept + solution.coef @ units.x_mean - units.y_mean
+    curvature = family.curvature(problem.y, eta)
+    variance = problem.solver.variances((problem, lam, inputs.l2), coef, eta)
+    variance += problem.fit_intercept / steps.profile(problem, weights * curvature)[1]
+    influence = jnp.minimum(weights, 1) * variance
+    leverage = influence * curvature
+    left_out = eta - influence * family.residual(problem.y, eta) / (1 - leverage)
     loss = 2 * weights @ family.loss(problem.y, left_out) / jnp.sum(weights)
     # A row that the fit passes through whatever its outcome has no leave-one-out prediction.
-    interpolated = jnp.max(pull * curvature) > 1 - 1000 * jnp.finfo(eta.dtype).eps
+    interpolated = jnp.max(leverage) > 1 - 1000 * jnp.finfo(eta.dtype).eps
     return jnp.where(interpolated & solution.converged, jnp.inf, loss)

@@ -1,6 +1,5 @@
 """``tune``: gradient descent on the cross-validated loss, in log-hyperparameters."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +11,11 @@ from jax import Array, lax
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.mode import path
 from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, match_folds, train_without
-from bayeslasso_jax.mode.problem import Inputs, prepare, read_inputs, takes_options
+from bayeslasso_jax.mode.options import read_inputs, takes_options
+from bayeslasso_jax.mode.problem import Inputs, prepare
 from bayeslasso_jax.mode.results import Solution
 from bayeslasso_jax.numerics.precision import direct_in_float64
-from bayeslasso_jax.numerics.tracing import compiled
+from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.tuning.groups import read_groups
 
 Parameters = dict[str, Array]
@@ -27,25 +27,38 @@ _COARSE_L2 = (1e-3, 2e-2, 0.3, 5.0)
 
 
 class History(NamedTuple):
-    """Every point at which the cross-validated loss was computed: a coarse path, then the steps."""
+    """Every point at which the cross-validated loss was computed: a coarse path, then the steps.
+
+    Attributes:
+        loss, lam, l2: at each point.
+        is_step: whether a point is a step of the descent.
+        best: the index of the point returned.
+        unseen_loss: with groups, the loss after each step on rows that the descent was run without.
+    """
 
     loss: Array
     lam: Array
     l2: Array
     is_step: Array
     best: Array
-    """The index of the point returned."""
     unseen_loss: Array | None
-    """With groups: after each step, the loss on rows that the same descent was run without."""
 
 
 class Tuned(NamedTuple):
+    """The best hyperparameters that ``tune`` saw.
+
+    Attributes:
+        lam, l2, penalty_weights: their values.
+        solution: the ``Solution`` on all the rows.
+        loss: the cross-validated loss. It was minimised, so it is optimistic.
+        history: a ``History``.
+    """
+
     lam: Array
     l2: Array
     penalty_weights: Array
     solution: Solution
     loss: Array
-    """The cross-validated loss. It was minimised, so it is optimistic."""
     history: History
 
 
@@ -72,6 +85,8 @@ def tune(
     worse than that grid's.
 
     Args:
+        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        y: the outcomes, shape (n,).
         tune_l2: also tune the ridge penalty.
         groups: one label per column, to tune a penalty weight for each label, or "features" for a
             weight each. They multiply any ``penalty_weights`` given.
@@ -84,7 +99,15 @@ def tune(
             run five times, each without some of the folds, and it is cut off at the step that does
             best on the rows left out, or at the start unless that gain exceeds its standard error.
             False skips this and takes a sixth of the time.
-        options: those of ``lasso``.
+
+    Returns:
+        A ``Tuned``.
+
+    Example:
+        >>> X, y = np.arange(6.0)[:, None], [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]
+        >>> tuned = tune(X, y, folds=3, num_steps=2)
+        >>> tuned.solution.coef.round(2).tolist()
+        [2.0]
     """
     checks.require_count("num_steps", num_steps, 1)
     inputs = read_inputs(X, y, **options)
@@ -109,7 +132,7 @@ def tune(
         held_out,
         index,
         (coarse.mean(), lams, jnp.broadcast_to(l2, lams.shape)),
-        optimizer=optimizer or _default_optimizer(num_steps),
+        optimizer=optimizer,
         num_steps=num_steps,
         num_groups=count,
         tune_l2=tune_l2,
@@ -120,7 +143,6 @@ def tune(
     return Tuned(lam, l2, weights, solution, history.loss[history.best], history)
 
 
-@functools.cache
 def _default_optimizer(num_steps: int) -> optax.GradientTransformation:
     """Like Adam, but with one normaliser for all the weights (NovoGrad).
 
@@ -160,7 +182,8 @@ def _search(
     held_out: Array,
     index: Array | None,
     coarse: tuple[Array, Array, Array],
-    optimizer: optax.GradientTransformation,
+    *,
+    optimizer: optax.GradientTransformation | None,
     num_steps: int,
     num_groups: int,
     tune_l2: bool,
@@ -172,7 +195,7 @@ def _search(
         start["l2"] = jnp.log(coarse[2][first])
     if index is not None:
         start["weights"] = jnp.zeros(num_groups)
-    stepper = optax.with_extra_args_support(optimizer)
+    stepper = optax.with_extra_args_support(optimizer or _default_optimizer(num_steps))
 
     def descend(unseen: Array) -> tuple[Parameters, Array, Array | None]:
         """Each point visited without the rows in ``unseen``, its loss, and its loss on them."""

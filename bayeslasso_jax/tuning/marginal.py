@@ -1,6 +1,5 @@
 """Empirical Bayes: the prior scale that maximises the marginal likelihood."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +8,15 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics.precision import direct_in_float64
+from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import Status, raise_on_failure
-from bayeslasso_jax.numerics.tracing import compiled
-from bayeslasso_jax.posterior.density.target import Request, prepare, read_request
-from bayeslasso_jax.posterior.entry import read_strategy, refuse_derivatives
+from bayeslasso_jax.posterior.density.target import Request, compress, prepare, read_request
+from bayeslasso_jax.posterior.entry import refuse_derivatives
 from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
+from bayeslasso_jax.posterior.gibbs.strategies import Strategy, read_strategy
 from bayeslasso_jax.posterior.sampling.starts import neutral_start
 from bayeslasso_jax.priors import Prior
 from bayeslasso_jax.tuning.groups import read_groups
@@ -24,17 +25,22 @@ _SWEEPS_PER_STEP = 4
 
 
 class EmpiricalBayes(NamedTuple):
-    """``scales``, ``se`` and ``settled`` have one entry per group, in the order of the labels."""
+    """The fitted scales, with one entry per group in the order of the labels.
+
+    Attributes:
+        prior: ready for ``sample``. With groups, its weights carry their differences in scale.
+        scales: the estimates.
+        se: their Monte Carlo standard errors, from the spread between the chains.
+        settled: False if a scale is still drifting or the chains disagree, as at an optimum of 0.
+        history: the scales after each step, with axes [chain, step, group].
+        status: a ``Status``. Under a trace, anything but OK comes with NaN.
+    """
 
     prior: Prior
-    """Ready for ``sample``. With groups, its weights carry the differences between their scales."""
     scales: Array
     se: Array
-    """The Monte Carlo standard error of each scale, from the spread between the chains."""
     settled: Array
-    """False if a scale is still drifting or the chains disagree, as when its optimum is zero."""
     history: Array
-    """The scales after each step, with axes [chain, step, group]."""
     status: Array
 
 
@@ -50,7 +56,7 @@ def empirical_bayes(
     optimizer: optax.GradientTransformation | None = None,
     num_steps: int = 600,
     num_chains: int = 6,
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     fit_intercept: bool = True,
     strategy: str | None = None,
 ) -> EmpiricalBayes:
@@ -61,11 +67,23 @@ def empirical_bayes(
     half, so the chains give independent estimates and hence the error.
 
     Args:
+        key, X, y: as for ``sample``.
+        num_steps: gradient steps of each chain.
+        num_chains: two or more.
         prior: a number as its scale is the starting point. A hyperprior sets only the start.
         groups: one label per column, or "features", to fit a scale for each.
         optimizer: any optax optimiser that needs only gradients; by default Adam, with a decaying
             step. It works on log(scale).
         sigma2, family, fit_intercept, strategy: as for ``sample``; σ² is integrated out.
+
+    Returns:
+        An ``EmpiricalBayes``.
+
+    Example:
+        >>> X = np.arange(12.0)[:, None]
+        >>> y = 2 * X[:, 0] + np.tile([0.3, -0.3, -0.3, 0.3], 3)
+        >>> empirical_bayes(jax.random.key(0), X, y, num_steps=20).scales.shape
+        (1,)
     """
     checks.require_count("num_steps", num_steps, 8)
     checks.require_count("num_chains", num_chains, 2)
@@ -78,37 +96,39 @@ def empirical_bayes(
         jax.random.split(checks.as_key(key), num_chains),
         request,
         index,
-        optimizer=optimizer or _default_optimizer(num_steps),
+        read_strategy(strategy, n, p, request.family),
+        optimizer=optimizer,
         num_steps=num_steps,
         num_groups=count,
-        strategy=read_strategy(strategy, n, p),
     )
     raise_on_failure(result.status)
     return result._replace(prior=result.prior.replace(names=names))
 
 
-@functools.cache
 def _default_optimizer(num_steps: int) -> optax.GradientTransformation:
     decay = optax.exponential_decay(0.25, num_steps // 2, 0.1, end_value=0.025)
     return optax.adam(decay, b1=0.5, b2=0.98)
 
 
-@compiled("optimizer", "num_steps", "num_groups", "strategy")
+@compiled("optimizer", "num_steps", "num_groups")
 def _ascend(
     keys: Array,
     request: Request,
     index: Array,
-    optimizer: optax.GradientTransformation,
+    strategy: Strategy,
+    *,
+    optimizer: Any,
     num_steps: int,
     num_groups: int,
-    strategy: str,
 ) -> EmpiricalBayes:
-    target, frame = prepare(request)
+    optimizer = optimizer or _default_optimizer(num_steps)
+    target, coordinates, resolved = prepare(request)
+    target = compress(target)
     start = neutral_start(target, keys[0]).log_scale
     prior = target.prior.replace(scale=jnp.exp(start))
     fixed = target._replace(prior=prior)
     sampler = GibbsSampler.build(fixed, strategy, num_steps // 2 * _SWEEPS_PER_STEP)
-    shrunk = frame.widths > 0
+    shrunk = coordinates.widths > 0
     sizes = jnp.zeros(num_groups).at[index].add(1.0 * shrunk)
 
     def sweep(state: Any, inputs: tuple) -> tuple[Any, Array]:
@@ -124,7 +144,9 @@ def _ascend(
         def step(carry: tuple, count: Array) -> tuple[tuple, Array]:
             logs, memory, state = carry
             sweeps = count * _SWEEPS_PER_STEP + jnp.arange(_SWEEPS_PER_STEP)
-            randoms = jax.vmap(lambda k: sampler.roll(jax.random.fold_in(key, k + 1)))(sweeps)
+            randoms = jax.vmap(lambda k: sampler.draw_randoms(jax.random.fold_in(key, k + 1)))(
+                sweeps
+            )
             state, scores = lax.scan(sweep, state, (randoms, sweeps))
             uphill = jnp.zeros(num_groups).at[index].add(jnp.mean(scores, 0))
             updates, memory = optimizer.update(-uphill / jnp.maximum(sizes, 1), memory, logs)
@@ -140,6 +162,7 @@ def _ascend(
     visited, failed = jax.vmap(chain)(keys)
     status = jnp.where(jnp.any(failed), Status.FACTORISATION_FAILED.value, Status.OK.value)
     status = jnp.where(target.status == 0, status, target.status)
+    prior = resolved
     if request.prior.scale is None:
         # The default's weights are the columns' sds; move their common size into the scale.
         unit = jnp.mean(jnp.log(prior.weights), where=shrunk)

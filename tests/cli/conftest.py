@@ -2,16 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayeslasso_jax.cli import cache, main
-
-
-@pytest.fixture(autouse=True)
-def private_cache(monkeypatch, tmp_path):
-    """Subprocesses get a folder of their own, and this process keeps its JAX settings."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
-    monkeypatch.delenv("JAX_ENABLE_COMPILATION_CACHE", raising=False)
-    monkeypatch.setattr(cache, "enable", lambda: None)
+from bayeslasso_jax.cli import main
 
 
 @pytest.fixture

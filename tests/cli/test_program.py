@@ -11,7 +11,7 @@ from sklearn.datasets import load_diabetes
 
 import bayeslasso_jax
 from bayeslasso_jax import NumericalError, Status
-from bayeslasso_jax.cli import cache, demo, main
+from bayeslasso_jax.cli import demo, main
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and permissions")
 
@@ -63,15 +63,12 @@ def test_an_ascii_terminal_gets_escapes(monkeypatch):
 
 
 @posix
-def test_a_closed_pipe_is_quiet_and_the_cache_is_private(tmp_path):
+def test_a_closed_pipe_is_quiet():
     read, write = os.pipe()
     os.close(read)
     done = python("-m", "bayeslasso_jax", "exit-time", "--paths", "10", stdout=write)
     os.close(write)
     assert (done.returncode, done.stderr) == (141, "")
-    folder = tmp_path / "cache" / "bayeslasso_jax"
-    assert folder.stat().st_mode & 0o777 == 0o700
-    assert any(folder.iterdir())
 
 
 @posix
@@ -87,12 +84,3 @@ main(["demo"])
 """
     done = python("-c", script)
     assert (done.returncode, done.stderr.strip()) == (-signal.SIGINT, "bayeslasso: interrupted")
-
-
-@posix
-def test_an_unusable_or_shared_cache_is_skipped(tmp_path):
-    (tmp_path / "cache").touch()
-    assert cache.private_folder() is None
-    (tmp_path / "cache").unlink()
-    cache.private_folder().chmod(0o777)
-    assert cache.private_folder() is None

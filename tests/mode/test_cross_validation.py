@@ -8,7 +8,7 @@ from sklearn.model_selection import PredefinedSplit
 
 import bayeslasso_jax as bl
 from bayeslasso_jax.mode.cross_validation import fold_masks
-from bayeslasso_jax.mode.problem import read_inputs
+from bayeslasso_jax.mode.options import read_inputs
 from tests.precision import tol
 from tests.problems import TALL, WIDE, regression
 

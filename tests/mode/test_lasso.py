@@ -11,7 +11,8 @@ from sklearn.linear_model import ElasticNet, LogisticRegression
 
 import bayeslasso_jax as bl
 from bayeslasso_jax.mode.certificate import certify, fit_from_rows
-from bayeslasso_jax.mode.problem import prepare, read_inputs
+from bayeslasso_jax.mode.options import read_inputs
+from bayeslasso_jax.mode.problem import prepare
 from tests.precision import tol
 from tests.problems import TALL, WIDE, lam_max, optimality_error, regression
 

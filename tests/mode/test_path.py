@@ -9,6 +9,7 @@ from sklearn.linear_model import lars_path
 
 import bayeslasso_jax as bl
 from bayeslasso_jax.mode import working_set
+from bayeslasso_jax.mode.sequential.solver import Sequential
 from tests.precision import tol
 from tests.problems import TALL, WIDE, lam_max, optimality_error, regression
 
@@ -91,9 +92,9 @@ def test_l2_may_change_along_the_path():
         assert optimality_error(X, y, lams[k], path.at(k), l2=l2[k]) < tol(1e-11, 1e-4)
 
 
-@pytest.mark.parametrize("quadratic", [True, False])
-def test_no_rung_is_p_by_p_on_wide_data(quadratic):
-    rungs = working_set.ladder(500, 50_000, quadratic)
+@pytest.mark.parametrize("family", [bl.families.Gaussian(), bl.families.Binomial()])
+def test_no_rung_is_p_by_p_on_wide_data(family):
+    rungs = Sequential().ladder(500, 50_000, family)
     assert max(rung.size for rung in rungs if not rung.dual) < 5 * 500
 
 
@@ -106,7 +107,8 @@ def test_an_ordinary_call_climbs_only_as_far_as_it_must(monkeypatch):
 
     monkeypatch.setattr(working_set, "_climb", spy)
     bl.lasso_path(*regression(WIDE))
-    assert climbed == working_set.ladder(*WIDE, True)[:1] != working_set.ladder(*WIDE, True)
+    ladder = Sequential().ladder(*WIDE, bl.families.Gaussian())
+    assert climbed == ladder[:1] != ladder
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])

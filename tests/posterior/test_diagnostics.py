@@ -6,7 +6,7 @@ from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
-from bayeslasso_jax.posterior.questions import diagnostics
+from bayeslasso_jax.posterior.questions import diagnostics, pareto
 from bayeslasso_jax.posterior.questions.summary import Trouble, screen, summarise
 
 NO_TROUBLE = Trouble(0, [], False)
@@ -104,3 +104,19 @@ def test_the_draws_are_never_copied_whole(monkeypatch):
         tracemalloc.stop()
     assert peak < draws.nbytes / 3
     assert all("for x700." in found[0] for found in problems)
+
+
+@pytest.mark.parametrize("draws, efficiency", [(4000, 1.0), (1000, 0.3), (120, 0.9)])
+def test_pareto_smoothing_agrees_with_arviz(draws, efficiency):
+    rng = np.random.default_rng(0)
+    log_likelihood = -(rng.normal(size=(12, draws)) ** 2) * np.geomspace(0.01, 3, 12)[:, None]
+    log_weights, k = pareto.smooth(-log_likelihood, efficiency)
+    expected_weights, expected_k = array_stats.psislw(log_likelihood, efficiency)
+    assert k.min() < 0.5 and k.max() > 1
+    assert_allclose(k, expected_k, atol=1e-8)
+    assert_allclose(log_weights, expected_weights, atol=1e-7)
+
+
+def test_a_tail_that_cannot_be_fitted_is_not_trusted():
+    log_weights, k = pareto.smooth(np.r_[np.zeros(399), 5000.0][None], 1.0)
+    assert k[0] == np.inf and np.exp(log_weights[0, -1]) == 1

@@ -13,7 +13,8 @@ from scipy import stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
-from bayeslasso_jax.posterior.gibbs import systems
+from bayeslasso_jax.posterior.gibbs.strategies import default_strategy
+from bayeslasso_jax.posterior.gibbs.systems import KernelForm, System
 from tests.precision import tol
 from tests.problems import TALL, WIDE, regression
 
@@ -232,7 +233,7 @@ def test_draws_refuse_to_be_differentiated():
 
 def test_the_strategy_follows_the_shape():
     shapes = [(442, 10), (10**6, 50), (71, 40_000), (200, 2000), (599, 1279)]
-    chosen = [systems.choose_strategy(*shape) for shape in shapes]
+    chosen = [type(default_strategy(*shape)).__name__.lower() for shape in shapes]
     assert chosen == ["gram", "gram", "kernel", "kernel", "coordinate"]
 
 
@@ -290,3 +291,11 @@ def test_bad_input_is_refused_before_sampling(change, message):
     X, y = regression(TALL)
     with pytest.raises(ValueError, match=message):
         bl.sample(**({"key": KEY, "X": X, "y": y} | change(X, y)))
+
+
+@pytest.mark.parametrize("p", [2048, 2100])
+def test_a_large_kernel_matrix_is_right_where_it_is_read(p):
+    rng = np.random.default_rng(0)
+    Z, spread = rng.normal(size=(131, p)), rng.uniform(size=p)
+    found = KernelForm(System(jnp.asarray(Z), None, None), jnp.asarray(spread)).matrix
+    np.testing.assert_allclose(np.tril(found), np.tril(Z * spread**2 @ Z.T), atol=tol(1e-10, 1e-2))

@@ -56,3 +56,29 @@ def test_alo_is_close_to_leaving_each_row_out(family, lam):
 def test_alo_has_a_gradient_in_l2():
     X, y = regression(TALL)
     check_grads(jax.jit(lambda l2: bl.alo_loss(X, y, 5.0, l2=l2)), (4.0,), 1, modes=["rev"])
+
+
+@pytest.mark.slow
+@pytest.mark.float64
+def test_cv_loss_has_the_second_derivative_of_finite_differences():
+    X, y = regression(TALL)
+    slope = jax.jit(jax.grad(lambda lam: bl.cv_loss(X, y, lam, 3)))
+    expected = float(slope(1 + 1e-5) - slope(1 - 1e-5)) / 2e-5
+    assert abs(expected) > 1e-3
+    assert float(jax.grad(slope)(1.0)) == pytest.approx(expected, 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.float64
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda t: bl.lasso(*regression(TALL), t).coef[0] ** 2,
+        lambda t: bl.BrownianExit(-1.0, 1.0, t).quantile(0.3),
+    ],
+)
+def test_a_second_derivative_through_a_scan_is_right_or_not_finite(f):
+    plain = jax.jit(jax.hessian(f))(0.5)
+    scanned = jax.jit(jax.hessian(lambda t: jax.lax.map(f, t * np.ones(1))[0]))(0.5)
+    assert abs(plain) > 1e-5
+    assert not np.isfinite(scanned) or np.isclose(scanned, plain, 1e-9, 0)

@@ -16,10 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayeslasso_jax.mode.certificate import MOST_EXCUSED
 from bayeslasso_jax.mode.problem import Problem, Units
 from bayeslasso_jax.mode.sequential.hessian import solve_on_support, support_rank
-from bayeslasso_jax.mode.working_set import Rows
+from bayeslasso_jax.mode.solver import Rows
 from bayeslasso_jax.numerics.status import Status
 from bayeslasso_jax.numerics.tracing import one_at_a_time_on_cpu
 
@@ -49,29 +48,17 @@ class _Dual(NamedTuple):
     step: Array
     change: Array
     gradient: Array
-    level: Array
+    off_centre: Array
     """What rounding has left of the gradient in the intercept, over the root of its curvature."""
 
 
-def audit(problem: Problem, units: Units, lams: Array, l2: Array, rows: Rows) -> Rows:
-    """``rows`` with true gaps. A solution whose gap is too large is no longer OK."""
-    problem, units, lams, l2 = lax.stop_gradient((problem, units, lams, l2))
-    each = jax.vmap(_gap, (None, None, 0, 0, 0))
-    gap = each(problem, units, lams, jnp.broadcast_to(l2, lams.shape), rows)
-    accepted = gap <= MOST_EXCUSED * problem.tol * problem.null_objective
-    refuted = (rows.status == Status.OK.value) & ~accepted
-    return rows._replace(
-        gap=gap, status=jnp.where(refuted, Status.NOT_CONVERGED.value, rows.status)
-    )
-
-
-def _gap(problem: Problem, units: Units, lam: Array, l2: Array, row: Rows) -> Array:
+def gap(problem: Problem, units: Units, lam: Array, l2: Array, row: Rows) -> Array:
     point = _point(problem, units, lam, l2, row.coef, row.intercept)
     dual = _dual(problem, point, jnp.zeros_like(row.coef))
-    gap = _bound(problem, point, dual, jnp.zeros(len(row.coef), bool), jnp.zeros(()))
-    loose = (row.status == Status.OK.value) & ~(gap <= problem.tol * problem.null_objective)
+    first = _bound(problem, point, dual, jnp.zeros(len(row.coef), bool), jnp.zeros(()))
+    loose = (row.status == Status.OK.value) & ~(first <= problem.tol * problem.null_objective)
     rank = support_rank(problem, lam, row.coef)
-    return one_at_a_time_on_cpu(_tighten)(problem, point, dual, rank, gap, loose)
+    return one_at_a_time_on_cpu(_tighten)(problem, point, dual, rank, first, loose)
 
 
 def _point(
@@ -87,14 +74,14 @@ def _point(
     y_offset = jnp.abs(units.y_mean) + jnp.abs(problem.y[first])
     residual_norm = jnp.sqrt(weights @ family.residual(problem.y, eta) ** 2)
     averaged = jnp.minimum(4 * lax.rsqrt(1.0 * jnp.count_nonzero(weights)), 1)
-    outcome = family.quadratic * (jnp.sqrt(2 * problem.null_objective) + root * y_offset)
+    outcome = family.is_location * (jnp.sqrt(2 * problem.null_objective) + root * y_offset)
     return _Point(
         thresholds,
         ridge,
         coef,
         loss=weights @ family.loss(problem.y, eta) + 0.5 * ridge @ coef**2,
         residual=problem.residual(eta),
-        curvature=weights * family.curvature(eta),
+        curvature=problem.curvature(eta),
         column_error=eps * magnified,
         gradient_error=eps * residual_norm * (2 + averaged * magnified) * problem.usable,
         eta_error=2 * eps * (magnified @ jnp.abs(coef) + root * jnp.abs(intercept) + outcome),
@@ -113,9 +100,9 @@ def _dual(problem: Problem, point: _Point, step: Array) -> _Dual:
     mass = jnp.maximum(jnp.sum(point.curvature), jnp.finfo(step.dtype).tiny)
     change = problem.Z @ step
     change += problem.fit_intercept * jnp.sum(point.residual - point.curvature * change) / mass
-    if not problem.family.quadratic:
-        # Within this range the moved residual still belongs to probabilities between 0 and 1.
-        change = jnp.clip(change, -1, 1)
+    if (bound := problem.family.step_bound) < np.inf:
+        # Within this range the moved residual is still one that some linear predictor gives.
+        change = jnp.clip(change, -bound, bound)
     residual = point.residual - point.curvature * change
     gradient = _in_blocks(residual, problem.Z) - point.ridge * (point.coef + step)
     total = jnp.abs(jnp.sum(residual)) + 8 * jnp.finfo(step.dtype).eps * jnp.sum(jnp.abs(residual))
@@ -132,8 +119,8 @@ def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettl
     gradient = jnp.where(settled, thresholds * jnp.sign(coef), dual.gradient)
     error = jnp.where(settled, 0, point.gradient_error)
     error += 16 * jnp.finfo(coef.dtype).eps * jnp.abs(gradient)
-    pull = problem.pull(gradient) + error
-    shrink = jnp.min(jnp.where(pull > thresholds, thresholds / pull, 1))
+    size = problem.penalty.dual_norm(gradient) + error
+    shrink = jnp.min(jnp.where(size > thresholds, thresholds / size, 1))
 
     # The loss's share of the gap is at most a squared distance between two residuals. A quadratic
     # loss needs only half of it, and the rest covers Newton steps that fall short.
@@ -141,7 +128,7 @@ def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettl
         apart = (1 - shrink) * point.residual + shrink * curvature * dual.change
         squares = jnp.sum(jnp.where(apart == 0, 0, apart * (apart / curvature)))
         squares += ridge @ ((1 - shrink) * coef - shrink * dual.step) ** 2
-        length = jnp.sqrt(squares) + point.eta_error + dual.level + unsettled
+        length = jnp.sqrt(squares) + point.eta_error + dual.off_centre + unsettled
         return length**2
 
     unscaled = distance(1.0)
@@ -151,7 +138,7 @@ def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettl
 
     # With a ridge every residual is feasible, at a price that is quadratic in the violations.
     violation = jnp.abs(gradient - thresholds * jnp.sign(coef)) + error
-    violation = jnp.where(coef != 0, violation, jnp.maximum(pull - thresholds, 0))
+    violation = jnp.where(coef != 0, violation, jnp.maximum(size - thresholds, 0))
     price = jnp.sum(jnp.where(violation > 0, violation * (violation / ridge), 0)) / 2
     return jnp.fmin(gap, (jnp.sqrt(unscaled) + jnp.sqrt(price)) ** 2)
 
@@ -188,13 +175,13 @@ def _tighten(
     def advance(now: _Refinement) -> _Refinement:
         newton = now.turn < 2
         overlap = (curvature * centred(now.blend)) @ problem.Z + point.ridge * now.blend
-        push = jnp.where(newton, now.dual.gradient - target + now.turn * probe, overlap)
-        push = jnp.where(rank > 0, push, 0)
-        step = solve_on_support(problem, curvature, point.ridge, rank, push)
+        rhs = jnp.where(newton, now.dual.gradient - target + now.turn * probe, overlap)
+        rhs = jnp.where(rank > 0, rhs, 0)
+        step = solve_on_support(problem, curvature, point.ridge, rank, rhs)
         left_out = nearly_free & (step == 0)
         stepped = _Refinement(
             _dual(problem, point, now.dual.step + step),
-            2 * jnp.sqrt(jnp.abs(push @ step)) * jnp.any(nearly_free),
+            2 * jnp.sqrt(jnp.abs(rhs @ step)) * jnp.any(nearly_free),
             left_out,
             left_out * pattern,
             now.turn + 1,

@@ -16,29 +16,29 @@ def minimise(
     as soon as a step leaves the signs of β as they were.
     """
 
-    def respond(pull: Array) -> Array:
+    def respond(slope: Array) -> Array:
         lower = jnp.where(positive, -jnp.inf, -thresholds)
-        return (pull - jnp.clip(pull, lower, thresholds)) / ridge
+        return (slope - jnp.clip(slope, lower, thresholds)) / ridge
 
     def step(state: tuple) -> tuple:
-        change, pull, count, _ = state
-        current = respond(pull)
+        change, slope, count, _ = state
+        current = respond(slope)
         spread = design * jnp.where(current != 0, lax.rsqrt(ridge), 0)
         factor = linalg.cholesky(linalg.add_diagonal(spread @ spread.T, 1.0))
         direction = linalg.cholesky_solve(factor, design @ (current - coef) - change)
         turn = direction @ design
 
         def overshoots(length: Array) -> Array:
-            moved = respond(pull - length * turn) - coef
+            moved = respond(slope - length * turn) - coef
             return direction @ (change + length * direction) > turn @ moved
 
         def bisect(k: Array, length: Array) -> Array:
             return length + jnp.where(overshoots(length), -1, 1) * 0.25 * 0.5**k
 
-        settled = jnp.all(jnp.sign(respond(pull - turn)) == jnp.sign(current))
+        settled = jnp.all(jnp.sign(respond(slope - turn)) == jnp.sign(current))
         length = lax.fori_loop(0, 24, bisect, jnp.full((), 0.5, coef.dtype))
         length = jnp.where(settled, 1, length)
-        return change + length * direction, pull - length * turn, count + 1, settled
+        return change + length * direction, slope - length * turn, count + 1, settled
 
     start = (jnp.zeros(len(design), coef.dtype), gradient, 0, jnp.bool_(False))
     return respond(lax.while_loop(lambda s: ~s[3] & (s[2] < 100), step, start)[1])

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bayeslasso_jax.mode.problem import Problem
-from bayeslasso_jax.mode.sequential.newton import weighted_design
+from bayeslasso_jax.mode.steps import weighted_design
 from bayeslasso_jax.numerics import linalg
 
 
 def support_rank(problem: Problem, lams: Array, coef: Array) -> Array:
     """2 for a non-zero coefficient, 1 for a zero that nothing holds there, 0 off the support."""
-    free = (problem.thresholds(lams) == 0) & problem.usable & ~problem.positive
+    free = (problem.thresholds(lams) == 0) & problem.usable & ~problem.penalty.positive
     return jnp.where(coef != 0, 2, free).astype(jnp.float32)
 
 
@@ -41,12 +41,12 @@ def solve_on_support(
     problem: Problem, curvature: Array, ridge: Array, rank: Array, rhs: Array
 ) -> Array:
     """Solve (AᵀA + diag(ridge)) x = rhs on the support, where A is ``weighted_design``."""
-    Z, fit_intercept, (n, p) = problem.Z, problem.fit_intercept, problem.Z.shape
+    n, p = problem.design.shape
 
     def by_columns(size: int) -> Array:
         kind, members = lax.top_k(rank, size)
         if problem.gram is None:
-            gram = linalg.gram(weighted_design(Z[:, members], curvature, fit_intercept)[0])
+            gram = linalg.gram(weighted_design(problem.columns(members), curvature)[0])
         else:
             gram = problem.gram[members][:, members]
         hessian = linalg.add_diagonal(gram, ridge[members])
@@ -56,11 +56,11 @@ def solve_on_support(
             left = rhs[members] - hessian @ x
             return x + linalg.cholesky_solve(factor, jnp.where(kept, left, 0))
 
-        x = lax.fori_loop(0, 2, refine, jnp.zeros(size, Z.dtype))
+        x = lax.fori_loop(0, 2, refine, jnp.zeros(size, rhs.dtype))
         return jnp.zeros_like(rhs).at[members].set(x)
 
     def by_rows() -> Array:
-        design, _, _ = weighted_design(Z, curvature, fit_intercept)
+        design, _, _ = weighted_design(problem, curvature)
         inverse = jnp.where(rank > 0, 1 / ridge, 0)
         factor = linalg.cholesky(linalg.add_diagonal((design * inverse) @ design.T, 1.0))
 

@@ -19,7 +19,7 @@ class Preconditioner(NamedTuple):
     """The intercept counts as one more column, the last."""
 
     columns: Array
-    """One to a row."""
+    """Transposed, so that each row of this array is a column."""
     inverse: Array
     """Of the Hessian on the support, and zero elsewhere."""
     support: Array
@@ -59,30 +59,34 @@ def polish(
     problem: Problem,
     thresholds: Array,
     ridge: Array,
-    near: Preconditioner,
+    preconditioner: Preconditioner,
     start: tuple[Array, Array, Array],
     wanted: Array,
 ) -> Polished:
     """Descend from (coef, intercept, eta), until a sign flips or another variable wants in."""
     coef, intercept, eta = start
-    curvature = problem.weights * problem.family.curvature(eta)
+    curvature = problem.curvature(eta)
     damping = problem.damping(curvature)
     rounding = problem.rounding(coef, intercept) * damping
     # A ridge shrinks the energy that a given gradient has, and the certificate reads the gradient.
     enough = (8 * rounding) ** 2 / (1 + jnp.max(ridge))
-    kinked = (thresholds > 0) | problem.positive
-    strayed = jnp.any(jnp.where(near.support, kinked & (coef == 0), coef != 0))
+    kinked = (thresholds > 0) | problem.penalty.positive
+    strayed = jnp.any(jnp.where(preconditioner.support, kinked & (coef == 0), coef != 0))
     signs = jnp.where(kinked, jnp.sign(coef), 0)
-    limits = jnp.append(jnp.where(near.support, jnp.inf, thresholds + rounding * damping), jnp.inf)
-    push, signs, ridge = (jnp.append(x, 0) for x in (thresholds * signs, signs, ridge))
+    limits = jnp.append(
+        jnp.where(preconditioner.support, jnp.inf, thresholds + rounding * damping), jnp.inf
+    )
+    penalty_slope, signs, ridge = (jnp.append(x, 0) for x in (thresholds * signs, signs, ridge))
 
     def iterate(now: _Descent) -> _Descent:
-        gradient = near.columns @ problem.residual(now.eta) - push - ridge * now.point
-        halted = jnp.any((problem.pull(gradient) > limits) | (signs * now.point < 0))
-        steepest = near.inverse @ gradient
+        gradient = (
+            preconditioner.columns @ problem.residual(now.eta) - penalty_slope - ridge * now.point
+        )
+        halted = jnp.any((problem.penalty.dual_norm(gradient) > limits) | (signs * now.point < 0))
+        steepest = preconditioner.inverse @ gradient
         energy = gradient @ steepest
         direction = steepest + energy / now.energy * now.direction
-        change = direction @ near.columns
+        change = direction @ preconditioner.columns
         bend = change @ (curvature * change) + direction @ (ridge * direction)
         length = jnp.where(energy > enough, energy / bend, 0)
         point, eta = now.point + length * direction, now.eta + length * change

@@ -4,7 +4,7 @@ It needs nothing but products with the Gram matrix, so a batch that shares X adv
 product a step. Such a batch also takes its Newton steps that way, by conjugate gradients.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,12 @@ from jax.custom_batching import custom_vmap
 
 from bayeslasso_jax.mode.certificate import certify, fit_from_gram
 from bayeslasso_jax.mode.problem import Problem
+from bayeslasso_jax.mode.solver import Guess
 from bayeslasso_jax.numerics.tracing import precise
 
 _PROXIMAL_STEPS = 60
 _NEWTON_STEPS = 25
 _MAX_ROUNDS = 4
-
-
-class Guess(NamedTuple):
-    coef: Array
-    gap: Array
-    exact: Array
-    """Whether the guess is certified, with nothing left of the gap but rounding error."""
 
 
 def _descend(problem: Problem, gram: Array, lam: Array, l2: Array, coef: Array) -> Array:
@@ -33,12 +27,12 @@ def _descend(problem: Problem, gram: Array, lam: Array, l2: Array, coef: Array) 
     step = 1 / _largest_eigenvalue(gram)
     scaled = (coef / size, step * gram, step * problem.null_gradient / size)
     penalties = (step * problem.thresholds(lam) / size, 1 / (1 + step * l2 * problem.ridge))
-    start, matrix, push, upper, shrink = (x.astype(jnp.float32) for x in (*scaled, *penalties))
-    lower = jnp.where(problem.positive, -jnp.inf, -upper)
+    start, matrix, cross, upper, shrink = (x.astype(jnp.float32) for x in (*scaled, *penalties))
+    lower = jnp.where(problem.penalty.positive, -jnp.inf, -upper)
 
     def advance(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         coef, ahead = state
-        target = ahead + push - ahead @ matrix
+        target = ahead + cross - ahead @ matrix
         new = shrink * (target - jnp.clip(target, lower, upper))
         return new, new + (k / (k + 3)).astype(new.dtype) * (new - coef)
 

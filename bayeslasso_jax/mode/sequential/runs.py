@@ -1,25 +1,16 @@
 """Solves a run of λs on a few columns, each from the solution before it."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.sequential import newton, tableau
+from bayeslasso_jax.mode.solver import Run, Span
 from bayeslasso_jax.numerics import linalg
 
 
-class Run(NamedTuple):
-    """One row per λ, not yet certified. The rows before ``first`` are zero."""
-
-    coef: Array
-    intercept: Array
-    unbounded: Array
-
-
-def quadratic_run(problem: Problem, lams: Array, l2: Array, first: Array, start: Array) -> Run:
-    """Solve at lams[first:], handing one tableau from each λ to the next."""
+def quadratic_run(problem: Problem, lams: Array, l2: Array, span: Span, start: Array) -> Run:
+    """Least squares, with one tableau handed from each λ to the next."""
     gram, ridge = problem.form_gram(), l2 * problem.ridge
 
     def advance(k: Array, state: tuple) -> tuple:
@@ -27,20 +18,29 @@ def quadratic_run(problem: Problem, lams: Array, l2: Array, first: Array, start:
         gradient = problem.null_gradient - gram @ coef - ridge * coef
         slack = 4 * problem.rounding(coef, jnp.zeros(()))
         thresholds = problem.thresholds(lams[k])
-        swept, coef = tableau.minimise(swept, coef, gradient, thresholds, problem.positive, slack)
+        swept, coef = tableau.minimise(
+            swept, coef, gradient, thresholds, problem.penalty.positive, slack
+        )
         return swept, coef, lax.dynamic_update_index_in_dim(rows, coef, k, 0)
 
     rows = jnp.zeros((len(lams), len(start)), start.dtype)
     state = (tableau.unswept(linalg.add_diagonal(gram, ridge)), start, rows)
-    rows = lax.fori_loop(first, jnp.int32(len(lams)), advance, state)[2]
+    rows = lax.fori_loop(*span, advance, state)[2]
     return Run(rows, jnp.zeros_like(lams), jnp.zeros(len(lams), bool))
 
 
 def newton_run(
-    problem: Problem, lams: Array, l2: Array, first: Array, start: newton.Iterate
+    problem: Problem,
+    lams: Array,
+    l2: Array,
+    span: Span,
+    coef: Array,
+    intercept: Array,
+    *,
+    use_dual: bool,
 ) -> Run:
-    """Solve at lams[first:], for any loss."""
-    reach = _reach(lams, first)
+    """Any loss."""
+    start, reach = newton.cold_start(problem, coef, intercept, use_dual), _reach(lams, span[0])
 
     def advance(k: Array, state: tuple[newton.Iterate, Array, Array, Run]) -> tuple:
         last, coef_before, intercept_before, rows = state
@@ -60,7 +60,7 @@ def newton_run(
 
     rows = Run(*(jnp.zeros((len(lams), *part.shape), part.dtype) for part in start[:3]))
     state = (start, start.coef, start.intercept, rows)
-    return lax.fori_loop(first, jnp.int32(len(lams)), advance, state)[-1]
+    return lax.fori_loop(*span, advance, state)[-1]
 
 
 def _reach(lams: Array, first: Array) -> Array:

@@ -8,10 +8,11 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
+from bayeslasso_jax.designs.dense import centre
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks
-from bayeslasso_jax.inputs.data import centre
 from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics.arrays import xp
 
 # The default is 1/σ² down to where the noise would be lost in the rounding of y. It is proper, so
 # that the posterior exists even for an outcome that has no noise.
@@ -67,7 +68,9 @@ class NoiseVariance(dist.Distribution):
 
     def log_prob(self, value: Any) -> Array:
         shape, rate = self.noise.parameters()
-        constant = 0 if self.noise.is_jeffreys else shape * jnp.log(rate) - gammaln(shape)
+        proper = (shape > 0) & (rate > 0)
+        shape, rate = jnp.where(proper, shape, 1.0), jnp.where(proper, rate, 1.0)
+        constant = shape * jnp.log(rate) - gammaln(shape)
         return constant + self.noise.log_density(0.5 * jnp.log(value)) - jnp.log(value)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -81,9 +84,9 @@ def read_noise(sigma2: Any, family: Family) -> NoisePrior | None:
     """Check ``sigma2``. None stands for the default, which needs y."""
     if isinstance(sigma2, NoisePrior):
         return precision.in_working_precision(sigma2)
-    if not family.quadratic:
+    if not family.has_noise:
         if sigma2 is not None:
-            raise ValueError("sigma2 must be None: a binomial outcome has no noise variance")
+            raise ValueError(f"sigma2 must be None: {type(family).__name__} has no noise variance")
         return NoisePrior(known=checks.as_float("sigma2", 1.0))
     if sigma2 is None:
         return None
@@ -106,11 +109,11 @@ def read_noise(sigma2: Any, family: Family) -> NoisePrior | None:
 
 
 def default_noise(y: Array, p: int, fit_intercept: bool) -> NoisePrior:
-    variance = jnp.mean(centre(y, jnp.ones_like(y), fit_intercept)[0] ** 2)
-    limits, n = jnp.finfo(y.dtype), len(y)
-    variance = jnp.where(variance > 0, variance, limits.eps)
+    variance = xp.mean(centre(y, xp.ones_like(y), fit_intercept)[0] ** 2)
+    limits, n = xp.finfo(y.dtype), len(y)
+    variance = xp.where(variance > 0, variance, limits.eps)
     return NoisePrior(
-        shape=jnp.asarray(_DEFAULT_SHAPE, y.dtype),
-        rate=jnp.maximum(_DEFAULT_RATE * n**2 * variance, limits.tiny**0.8),
+        shape=xp.asarray(_DEFAULT_SHAPE, y.dtype),
+        rate=xp.maximum(_DEFAULT_RATE * n**2 * variance, limits.tiny**0.8),
         taper=_TAPER * variance if p + fit_intercept >= n else None,
     )

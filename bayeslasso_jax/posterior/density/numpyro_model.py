@@ -1,6 +1,5 @@
 """The regression as a NumPyro model."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,14 +11,14 @@ from bayeslasso_jax.inputs import blurring, checks
 from bayeslasso_jax.inputs.data import as_matrix, as_outcome
 from bayeslasso_jax.inputs.labels import column_names, match_rows, row_index
 from bayeslasso_jax.numerics.tracing import precise
+from bayeslasso_jax.posterior.density.joint import joint, sample_parameters
 from bayeslasso_jax.posterior.density.noise import (
     NoisePrior,
-    NoiseVariance,
     default_noise,
     read_noise,
 )
 from bayeslasso_jax.posterior.density.target import read_prior, resolve_prior
-from bayeslasso_jax.posterior.density.whitening import Affine, Coefficients, Flat, Geometry
+from bayeslasso_jax.posterior.density.whitening import Flat
 from bayeslasso_jax.priors import Prior
 
 
@@ -29,7 +28,7 @@ def model(
     y: Any = None,
     prior: Prior | None = None,
     sigma2: Any = None,
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     fit_intercept: bool = True,
     *,
     observe: bool = True,
@@ -38,7 +37,7 @@ def model(
 
     The sample sites are ``sigma2`` and ``scale`` (unless fixed), ``local_scales`` (the horseshoe
     only), ``coef``, ``intercept`` and ``y``. The deterministic ones are ``sigma``, and
-    ``coef_scale``, the prior's scale in the units of y. It returns the linear predictor.
+    ``coef_scale``, the prior's scale in the units of y.
 
     With ``observe=False`` there is no ``y`` site, and the linear predictor is one term of a
     likelihood of your own. A noise-scaled prior, as the default is, then needs your ``sigma2``.
@@ -49,6 +48,20 @@ def model(
     The sites are centred, so that they mean the same under every guide and for new rows. With
     p > n or columns in very different units, ``sample(method="nuts")`` runs the same model in
     coordinates that suit NUTS far better.
+
+    Args:
+        X, prior, sigma2, family, fit_intercept: as for ``sample``.
+        y: the outcomes, or None to draw them.
+        observe: whether there is a ``y`` site.
+
+    Returns:
+        The linear predictor.
+
+    Example:
+        >>> from numpyro.handlers import substitute, trace
+        >>> fixed = substitute(model, {"scale": 1.0, "coef": np.ones(1), "intercept": 0.0})
+        >>> list(trace(fixed).get_trace([[1.0], [2.0]], [1.0, 3.0], sigma2=1.0))
+        ['sigma', 'scale', 'coef_scale', 'coef', 'intercept', 'rows', 'y']
     """
     likelihood, names = get_family(family), column_names(X)
     y, X = match_rows("y", y, row_index(X)), as_matrix(X)
@@ -58,7 +71,7 @@ def model(
         blurring.refuse_before_rounding("y", () if y is None else y)
     X = checks.as_float("X", X)
     checks.require_finite_columns(X, names)
-    X, (n, p) = jnp.asarray(X), X.shape
+    X, p = jnp.asarray(X), X.shape[1]
     prior, noise = read_prior(prior, names), read_noise(sigma2, likelihood)
     prior.require_columns(p)
     if prior.weights is not None:
@@ -77,43 +90,12 @@ def model(
         y = jnp.asarray(checks.as_float("y", y))
         noise = noise or default_noise(y, p, fit_intercept)
 
-    # A model that has its own likelihood may have its own site of this name.
-    with numpyro.handlers.block(hide_fn=lambda site: site["name"] == "sigma" and not observe):
-        sigma, coef = sample_parameters(prior, noise, likelihood)
-    eta = X @ coef
-    if fit_intercept:
-        eta += numpyro.sample("intercept", Flat())
+    def predictor(coef: Array) -> Array:
+        return X @ coef + numpyro.sample("intercept", Flat()) if fit_intercept else X @ coef
+
     if observe:
-        with numpyro.plate("rows", n):
-            numpyro.sample("y", likelihood.distribution(eta, sigma), obs=y)
-    return eta
-
-
-def sample_parameters(
-    prior: Prior,
-    noise: NoisePrior,
-    family: Family,
-    geometry: Geometry | None = None,
-) -> tuple[Array, Array]:
-    """The sites of σ, the scales and the coefficients: whitened if there is a ``geometry``."""
-    if noise.known is not None:
-        sigma2: Any = noise.known
-    else:
-        sigma2 = numpyro.sample("sigma2", NoiseVariance(noise))
-    sigma: Any = numpyro.deterministic("sigma", jnp.sqrt(sigma2))
-    scale = numpyro.sample("scale", prior.scale) if prior.learns_scale else prior.scale
-    scale = numpyro.deterministic("coef_scale", scale * sigma if prior.noise_scaled else scale)
-
-    flat, unit, local = prior.weights == 0, prior.unit(), prior.local_scale()
-    widths = scale / jnp.where(flat, 1, prior.weights)
-    if local is not None:
-        widths *= numpyro.sample("local_scales", local.expand(flat.shape).to_event(1))
-    affine = None
-    if geometry is not None:
-        noise_sd, unit_sd = sigma * math.sqrt(family.latent_variance), jnp.sqrt(unit.variance)
-        spread = jnp.where(flat, noise_sd, unit_sd * widths)
-        affine = Affine.diagonal(spread)
-        if local is None:
-            affine = Affine.ridge_posterior(spread, geometry, unit_sd * scale, noise_sd)
-    coef: Any = numpyro.sample("coef", Coefficients(unit, widths, flat, affine))
-    return sigma, coef
+        return joint(prior, noise, likelihood, predictor, y)
+    # A model that has its own likelihood may have its own site of this name.
+    with numpyro.handlers.block(hide=["sigma"]):
+        _, coef = sample_parameters(prior, noise, likelihood)
+    return predictor(coef)

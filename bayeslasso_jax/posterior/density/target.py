@@ -5,33 +5,34 @@ intercept and the unshrunk columns are replaced by an orthonormal basis with coe
 the other columns are made orthogonal to it.
 """
 
-import dataclasses
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from bayeslasso_jax import mode
+from bayeslasso_jax.designs import Design
+from bayeslasso_jax.designs.dense import centre, column_norms
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.inputs import checks
-from bayeslasso_jax.inputs.data import Data, as_data, centre, column_norms
+from bayeslasso_jax.inputs.data import Data, as_data, require_something_to_fit
 from bayeslasso_jax.inputs.labels import column_names
 from bayeslasso_jax.numerics import linalg, precision
+from bayeslasso_jax.numerics.arrays import pad_to, rows_at, while_loop, with_columns, xp
 from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics.programs import portable
+from bayeslasso_jax.numerics.pytrees import Pytree, static
 from bayeslasso_jax.numerics.status import NumericalError, Status, input_status
-from bayeslasso_jax.numerics.tracing import compiled, is_traced
+from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.posterior.density.noise import NoisePrior, default_noise, read_noise
 from bayeslasso_jax.priors import Laplace, Prior
 
 
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    fit_intercept: bool
-    unshrunk: tuple[int, ...]
+class Layout(Pytree):
+    fit_intercept: bool = static()
+    unshrunk: tuple[int, ...] = static()
 
     @property
     def size(self) -> int:
@@ -49,12 +50,23 @@ class Request(NamedTuple):
     layout: Layout
 
 
+class Length(NamedTuple):
+    """The length of an array, and how much of it is not padding."""
+
+    padded: int
+    true: Any
+
+
 class Target(NamedTuple):
     """eta = Zθ + basis γ, with θⱼ = scale · [σ] · uⱼ and a flat prior on γ."""
 
     Z: Array
     basis: Array
     y: Array
+    floor: Array
+    """The residual sum of squares of the rows that ``compress`` has removed."""
+    n: Array
+    """The number of observations."""
     family: Family
     prior: Prior
     noise: NoisePrior
@@ -62,9 +74,41 @@ class Target(NamedTuple):
     y_squares: Array
     status: Array
     """OK, or what is wrong with the inputs."""
+    true_shape: tuple[Any, Any] | None = None
+    """Of Z, if it has been padded with zeros."""
+
+    @property
+    def dof(self) -> Array:
+        return self.n - self.basis.shape[1]
+
+    @property
+    def rows(self) -> Length:
+        return Length(len(self.y), self.true_shape[0] if self.true_shape else len(self.y))
+
+    @property
+    def columns(self) -> Length:
+        return Length(self.Z.shape[1], (self.true_shape or self.Z.shape)[1])
+
+    def row_weights(self) -> Any:
+        return jnp.arange(len(self.y)) < self.rows.true if self.true_shape else 1
+
+    def masked(self, values: Array, fill: float) -> Array:
+        """One value per column, with ``fill`` in the padding."""
+        if self.true_shape is None:
+            return values
+        return jnp.where(jnp.arange(len(values)) < self.columns.true, values, fill)
+
+    def padded(self, rows: int, columns: int) -> "Target":
+        """The same posterior, in NumPy arrays of a size that other data share."""
+        return self._replace(
+            Z=pad_to(self.Z, rows, columns),
+            basis=pad_to(self.basis, rows if len(self.basis) else 0, self.basis.shape[1]),
+            y=pad_to(self.y, rows),
+            true_shape=(np.int32(len(self.y)), np.int32(self.Z.shape[1])),
+        )
 
 
-class Frame(NamedTuple):
+class Coordinates(NamedTuple):
     """The way back from (θ, γ) to the coefficients of the caller's columns."""
 
     layout: Layout
@@ -81,9 +125,9 @@ class Frame(NamedTuple):
         coef = theta * self.widths
         if self.layout.unshrunk:
             columns = np.array(self.layout.unshrunk)
-            coef = coef.at[..., columns].set(flat[..., int(self.layout.fit_intercept) :])
+            coef = with_columns(coef, columns, flat[..., int(self.layout.fit_intercept) :])
         if not self.layout.fit_intercept:
-            return coef, jnp.zeros(theta.shape[:-1], theta.dtype)
+            return coef, xp.zeros(theta.shape[:-1], theta.dtype)
         return coef, self.y_mean + flat[..., 0] - coef @ self.x_mean
 
 
@@ -96,12 +140,14 @@ def read_prior(prior: Any, names: Any) -> Prior:
 
 
 def read_request(
-    X: Any, y: Any, prior: Any, sigma2: Any, family: str, fit_intercept: bool, names: Any = None
+    X: Any, y: Any, prior: Any, sigma2: Any, family: Any, fit_intercept: bool, names: Any = None
 ) -> Request:
     """Refuse, before any sampling, whatever can be seen to have no proper posterior."""
     likelihood, names = get_family(family), names or column_names(X)
     prior = read_prior(prior, column_names(X) or names)
-    data = as_data(X, y, likelihood, fit_intercept, prior.weights)
+    data = as_data(
+        X.as_array() if isinstance(X, Design) else X, y, likelihood, fit_intercept, prior.weights
+    )
     n, p = data.X.shape
     if names is not None and len(names) != p:
         raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
@@ -119,15 +165,13 @@ def read_request(
             'sigma2="jeffreys" gives an improper posterior when X can fit y exactly and the '
             "prior is not noise-scaled; leave sigma2 at None or give it an InverseGamma"
         )
-    if not is_traced(data):
-        if likelihood.is_degenerate(np.asarray(data.y), 1):
-            raise ValueError("y holds only one class; both 0 and 1 are needed")
-        if layout.unshrunk:
-            _check_unshrunk(data, layout, family, names)
+    require_something_to_fit(data.y, 1, likelihood)
+    if layout.unshrunk and not is_traced(data):
+        _check_unshrunk(data, layout, likelihood, names)
     return Request(data, likelihood, prior, noise, layout)
 
 
-def _check_unshrunk(data: Data, layout: Layout, family: str, names: Any) -> None:
+def _check_unshrunk(data: Data, layout: Layout, family: Family, names: Any) -> None:
     columns = np.asarray(data.X)[:, layout.unshrunk].astype(np.float64)
     if layout.fit_intercept:
         columns = (columns - columns[0]) - (columns - columns[0]).mean(0)
@@ -139,14 +183,14 @@ def _check_unshrunk(data: Data, layout: Layout, family: str, names: Any) -> None
             f"Column {repr(names[column]) if names else column} is unshrunk but is constant or a "
             "combination of other unshrunk columns, so the posterior is improper; drop or shrink it"
         )
-    if not get_family(family).quadratic:
+    if not family.is_least_squares:
         try:
             mode.lasso(columns, data.y, 0.0, family=family, fit_intercept=layout.fit_intercept)
         except NumericalError as error:
             if error.status is Status.NO_OPTIMUM:
                 raise ValueError(
-                    "The unshrunk columns separate the two classes, so the posterior is improper; "
-                    "shrink them"
+                    "The unshrunk columns separate the two classes, or some outcomes from the "
+                    "rest, so the posterior is improper; shrink them"
                 ) from error
 
 
@@ -156,48 +200,77 @@ def _least_pivot() -> float:
 
 def resolve_prior(X: Array, prior: Prior, family: Family, fit_intercept: bool) -> Prior:
     """The prior with its defaults filled in from the columns."""
-    ones = jnp.ones(len(X), X.dtype)
+    ones = xp.ones(len(X), X.dtype)
     norms, varies = column_norms(*centre(X, ones, fit_intercept), ones)
-    column_sd = jnp.where(varies, norms / math.sqrt(len(X)), jnp.inf)
+    column_sd = xp.where(varies, norms / math.sqrt(len(X)), xp.inf)
     prior = prior.resolve(column_sd, len(X), family)
-    return prior if family.quadratic else prior.replace(noise_scaled=False)
+    return prior if family.has_noise else prior.replace(noise_scaled=False)
 
 
-@compiled()
-def prepare(request: Request) -> tuple[Target, Frame]:
+@portable()
+def prepare(request: Request) -> tuple[Target, Coordinates, Prior]:
+    """Also returns the prior, with its defaults filled in."""
     data, family, prior, noise, layout = request
     n, p = data.X.shape
-    ones = jnp.ones(n, data.X.dtype)
+    ones = xp.ones(n, data.X.dtype)
     prior = resolve_prior(data.X, prior, family, layout.fit_intercept)
     noise = noise or default_noise(data.y, p, layout.fit_intercept)
     X, x_mean = centre(data.X, ones, layout.fit_intercept)
-    y, y_mean = centre(data.y, ones, layout.fit_intercept and family.quadratic)
+    y, y_mean = centre(data.y, ones, layout.fit_intercept and family.is_location)
     shrunk = ~np.isin(np.arange(p), layout.unshrunk)
-    widths = jnp.where(shrunk, 1 / prior.weights, 0)
+    widths = xp.where(shrunk, 1 / prior.weights, 0)
     Z = X * widths
 
-    flat = jnp.hstack([ones[:, None][:, : layout.fit_intercept], X[:, ~shrunk]])
-    lengths = jnp.linalg.norm(flat, axis=0)
-    basis, to_unshrunk, independent = flat / lengths, jnp.diag(1 / lengths), jnp.bool_(True)
-    x_overlap, y_overlap = jnp.zeros((layout.size, p)), jnp.zeros(layout.size)
+    flat = xp.hstack([ones[:, None][:, : layout.fit_intercept], X[:, ~shrunk]])
+    lengths = xp.linalg.norm(flat, axis=0)
+    basis, to_unshrunk, independent = flat / lengths, xp.diag(1 / lengths), xp.bool_(True)
+    x_overlap, y_overlap = xp.zeros((layout.size, p)), xp.zeros(layout.size)
     if layout.unshrunk:
         basis, triangle = linalg.qr(basis)
-        to_unshrunk = to_unshrunk @ linalg.solve_upper(triangle.T, jnp.eye(layout.size))
-        independent = jnp.all(jnp.abs(jnp.diagonal(triangle)) > _least_pivot())
-        x_overlap, y_overlap = basis.T @ Z, family.quadratic * (y @ basis)
+        to_unshrunk = to_unshrunk @ linalg.solve_upper(triangle.T, xp.eye(layout.size))
+        independent = xp.all(xp.abs(xp.diagonal(triangle)) > _least_pivot())
+        x_overlap, y_overlap = basis.T @ Z, family.is_location * (y @ basis)
         Z, y = Z - basis @ x_overlap, y - basis @ y_overlap
 
     numbers = [prior.scale] * (not prior.learns_scale) + [noise.known] * (noise.known is not None)
-    x_squares, y_squares = jnp.sum(Z**2), y @ y
+    x_squares, y_squares = xp.sum(Z**2), y @ y
     valid = (
-        jnp.isfinite(x_squares + y_squares)
-        & ((y_squares > jnp.finfo(y.dtype).tiny ** 0.6) | ~jnp.any(y != 0))
-        & jnp.all(family.admits(data.y))
+        xp.isfinite(x_squares + y_squares)
+        & ((y_squares > xp.finfo(y.dtype).tiny ** 0.6) | ~xp.any(y != 0))
+        & xp.all(family.admits(data.y))
         & ~family.is_degenerate(data.y, 1)
-        & jnp.all(prior.weights >= 0)
-        & jnp.all(jnp.isfinite(jnp.log(jnp.array([1.0, *numbers]))))
+        & xp.all(prior.weights >= 0)
+        & xp.all(xp.isfinite(xp.log(xp.array([1.0, *numbers]))))
         & independent
     )
-    frame = Frame(layout, widths, x_mean, y_mean, x_overlap, y_overlap, to_unshrunk)
-    status = input_status(valid, data.blurred)
-    return Target(Z, basis, y, family, prior, noise, x_squares, y_squares, status), frame
+    status, totals = input_status(valid, data.blurred), (x_squares, y_squares)
+    floor, count = xp.zeros((), y.dtype), xp.asarray(n, y.dtype)
+    target = Target(Z, basis, y, floor, count, family, prior.exchangeable(), noise, *totals, status)
+    return (
+        target,
+        Coordinates(layout, widths, x_mean, y_mean, x_overlap, y_overlap, to_unshrunk),
+        prior,
+    )
+
+
+@portable()
+def compress(target: Target) -> Target:
+    """Least squares from at most p + 1 rows, by QR on a few thousand at a time.
+
+    The basis is orthogonal to all that is left, so only its width is kept.
+    """
+    if not target.family.is_least_squares:
+        return target
+    (n, p), target = target.Z.shape, target._replace(basis=target.basis[:0])
+    if n <= p + 1:
+        return target
+    rows = min(n, max(2048, 4 * p))
+    blocks = xp.pad(xp.column_stack([target.Z, target.y]), ((0, -n % rows), (0, 0)))
+
+    def absorb(state: tuple[Any, Array]) -> tuple[Any, Array]:
+        start, triangle = state
+        return start + rows, linalg.qr_triangle(xp.vstack([triangle, rows_at(blocks, start, rows)]))
+
+    blank = xp.zeros((p + 1, p + 1), blocks.dtype)
+    _, triangle = while_loop(lambda state: state[0] < n, absorb, (0, blank))
+    return target._replace(Z=triangle[:p, :p], y=triangle[:p, p], floor=triangle[p, p] ** 2)

@@ -12,15 +12,15 @@ LogRatio = Callable[[Array], Array]
 _TARGET_ACCEPTANCE = 0.3
 
 
-class Dice(NamedTuple):
+class Variates(NamedTuple):
     """The random numbers for one move, or along a leading axis for several."""
 
     normal: Array
     coin: Array
     log_uniform: Array
 
-    def at(self, index: Array | int) -> "Dice":
-        return Dice(*(lax.dynamic_index_in_dim(part, index, keepdims=False) for part in self))
+    def at(self, index: Array | int) -> "Variates":
+        return Variates(*(lax.dynamic_index_in_dim(part, index, keepdims=False) for part in self))
 
     def stride(self) -> Array:
         """A symmetric step that avoids wasting a proposal near zero (Yang and Rodríguez 2013)."""
@@ -30,20 +30,22 @@ class Dice(NamedTuple):
         return self.log_uniform < log_ratio
 
 
-def random_walk(dice: Dice, step: Array, log_ratio: LogRatio) -> Array:
+def random_walk(variates: Variates, step: Array, log_ratio: LogRatio) -> Array:
     """The shift taken."""
-    shift = step * dice.stride()
-    return jnp.where(dice.accepts(log_ratio(shift)), shift, 0)
+    shift = step * variates.stride()
+    return jnp.where(variates.accepts(log_ratio(shift)), shift, 0)
 
 
-def random_walks(dice: Dice, count: Array, step: Array, log_ratio: LogRatio) -> tuple[Array, Array]:
+def random_walks(
+    variates: Variates, count: Array, step: Array, log_ratio: LogRatio
+) -> tuple[Array, Array]:
     """The total shift after ``count`` steps, and the share of them that were accepted."""
 
     def walk(k: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        (shift, height, taken), die = state, dice.at(k)
-        proposal = shift + step * die.stride()
+        (shift, height, taken), own = state, variates.at(k)
+        proposal = shift + step * own.stride()
         reached = log_ratio(proposal)
-        accepted = die.accepts(reached - height)
+        accepted = own.accepts(reached - height)
         shift, height = jnp.where(accepted, proposal, shift), jnp.where(accepted, reached, height)
         return shift, height, taken + accepted
 
@@ -51,12 +53,20 @@ def random_walks(dice: Dice, count: Array, step: Array, log_ratio: LogRatio) -> 
     return shift, taken / count
 
 
+def first_step() -> Array:
+    return jnp.full((), 0.3, float)
+
+
 def adapt(step: Array, acceptance: Array, rate: Array) -> Array:
     return jnp.minimum(step * jnp.exp(rate * (acceptance - _TARGET_ACCEPTANCE)), 5)
 
 
 def gamma_move(
-    dice: Dice, log_value: Array, shape: Array, surplus: LogRatio, reflection: Array | float = 0.0
+    variates: Variates,
+    log_value: Array,
+    shape: Array,
+    surplus: LogRatio,
+    reflection: Array | float = 0.0,
 ) -> Array:
     """Update log x, where x ~ Gamma(shape, 1) but for a factor exp(surplus). Returns the shift.
 
@@ -67,12 +77,14 @@ def gamma_move(
     centre = shape - 1 / 3
     width = 3 * jnp.sqrt(centre)
 
-    def log_weight(level: Array, z: Array) -> Array:
-        return centre * (level - jnp.expm1(level)) + 0.5 * z**2
+    def log_weight(relative: Array, z: Array) -> Array:
+        return centre * (relative - jnp.expm1(relative)) + 0.5 * z**2
 
-    level = log_value - jnp.log(centre)
-    z = width * jnp.expm1(level / 3)
-    proposed_z = jnp.sqrt(1 - reflection**2) * dice.normal - reflection * z
+    relative = log_value - jnp.log(centre)
+    z = width * jnp.expm1(relative / 3)
+    proposed_z = jnp.sqrt(1 - reflection**2) * variates.normal - reflection * z
     proposed = 3 * jnp.log1p(proposed_z / width)
-    log_ratio = log_weight(proposed, proposed_z) - log_weight(level, z) + surplus(proposed - level)
-    return jnp.where(dice.accepts(log_ratio), proposed - level, 0)
+    log_ratio = (
+        log_weight(proposed, proposed_z) - log_weight(relative, z) + surplus(proposed - relative)
+    )
+    return jnp.where(variates.accepts(log_ratio), proposed - relative, 0)

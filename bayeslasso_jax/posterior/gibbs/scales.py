@@ -1,39 +1,22 @@
 """Gibbs updates of the two global scales, the prior's and the noise's, under any hyperprior."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.numerics.pytrees import static
 from bayeslasso_jax.posterior.density.target import Target
 from bayeslasso_jax.posterior.gibbs import moves
-from bayeslasso_jax.posterior.gibbs.moves import Dice
-from bayeslasso_jax.posterior.gibbs.systems import Factor, GramForm, KernelForm
+from bayeslasso_jax.posterior.gibbs.moves import Variates
+from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
+from bayeslasso_jax.posterior.gibbs.systems import Factor, Form
+from bayeslasso_jax.posterior.gibbs.update import Scales, Sweep, Update
 from bayeslasso_jax.priors import Prior
 
 _REFLECTION = 0.9
-
-
-class Scales(NamedTuple):
-    log_scale: Array
-    log_sigma: Array
-
-    @property
-    def sigma(self) -> Array:
-        return jnp.exp(self.log_sigma)
-
-    def absolute(self, prior: Prior) -> Array:
-        """The prior's scale in the units of θ."""
-        return jnp.exp(self.log_scale + prior.noise_scaled * self.log_sigma)
-
-    def over_sigma(self, prior: Prior) -> Array:
-        """The prior's scale in units of σ, which is all that a factorisation depends on."""
-        return jnp.exp(self.log_scale - (not prior.noise_scaled) * self.log_sigma)
-
-    def shifted(self, scale_shift: Any, sigma_shift: Any) -> "Scales":
-        return Scales(self.log_scale + scale_shift, self.log_sigma + sigma_shift)
+_STRETCHES = 10
 
 
 def hyperprior_ratio(prior: Prior, now: Scales, shift: Any) -> Array:
@@ -59,11 +42,10 @@ def can_collapse(target: Target) -> bool:
 
 def collapse(
     target: Target,
-    form: GramForm | KernelForm,
-    dof: int,
+    form: Form,
     start: Scales,
     step: Array,
-    dice: Dice,
+    variates: Variates,
     count: Array,
 ) -> tuple[Scales, Factor, Array, Array]:
     """Take ``count`` random-walk steps on log(scale/σ), with θ integrated out.
@@ -76,8 +58,8 @@ def collapse(
 
     def attempt(k: Array, carry: tuple[tuple, Array]) -> tuple[tuple, Array]:
         now, factor, log_stretch = state = carry[0]
-        first, die = k == 0, dice.at(k)
-        shift = jnp.where(first, 0, step * die.stride())
+        first, own = k == 0, variates.at(k)
+        shift = jnp.where(first, 0, step * own.stride())
         proposal = form.factorise(jnp.exp(log_stretch + shift))
         total, extra = form.system.floor + factor.misfit + 2 * rate, proposal.misfit - factor.misfit
         if _sigma_is_free(target):
@@ -90,12 +72,12 @@ def collapse(
         worse = total * jnp.expm1(-2 * sigma_shift) + extra * jnp.exp(-2 * sigma_shift)
         log_ratio = (
             (factor.half_logdet - proposal.half_logdet)
-            - (dof + 2 * shape) * sigma_shift
+            - (target.dof + 2 * shape) * sigma_shift
             - 0.5 * worse / now.sigma**2
             + hyperprior_ratio(prior, now, scale_shift)
             + _taper_ratio(target, now, sigma_shift)
         )
-        accepted = die.accepts(log_ratio) & ~first
+        accepted = own.accepts(log_ratio) & ~first
         moved = (now.shifted(scale_shift, sigma_shift), proposal, log_stretch + shift)
         state = jax.tree.map(lambda a, b: jnp.where(accepted | first, a, b), moved, state)
         return state, carry[1] + accepted
@@ -110,7 +92,7 @@ def collapse(
 
 
 def _draw_sigma(
-    target: Target, count: Any, now: Scales, squares: Array, follows: int, dice: Dice
+    target: Target, count: Any, now: Scales, squares: Array, follows: int, variates: Variates
 ) -> Scales:
     """Update σ given ``count`` N(0, σ²) terms, while log(scale) moves ``follows`` times as far."""
     shape, rate = target.noise.parameters()
@@ -120,48 +102,97 @@ def _draw_sigma(
         return scale + _taper_ratio(target, now, -shift / 2)
 
     log_value = jnp.log(rate + squares / 2) - 2 * now.log_sigma
-    shift = moves.gamma_move(dice, log_value, jnp.asarray(shape + count / 2), surplus)
+    shift = moves.gamma_move(variates, log_value, jnp.asarray(shape + count / 2), surplus)
     return now.shifted(-follows * shift / 2, -shift / 2)
 
 
-def draw_collapsed_sigma(
-    target: Target, dof: int, now: Scales, squares: Array, dice: Dice
-) -> Scales:
+def draw_collapsed_sigma(target: Target, now: Scales, squares: Array, variates: Variates) -> Scales:
     """Update σ with θ integrated out, holding scale/σ and so the factorisation."""
     if not _sigma_is_free(target):
         return now
-    return _draw_sigma(target, dof, now, squares, int(not target.prior.noise_scaled), dice)
+    return _draw_sigma(
+        target, target.dof, now, squares, int(not target.prior.noise_scaled), variates
+    )
 
 
-def draw_sigma(
-    target: Target,
-    dof: int,
-    now: Scales,
-    squares: Array,
-    theta: Array,
-    variances: Array,
-    dice: Sequence[Dice],
-) -> Scales:
-    """Update σ given θ, whose residual sum of squares is ``squares``."""
-    if not target.prior.noise_scaled:
-        return _draw_sigma(target, dof, now, squares, 0, dice[0])
-    penalty = jnp.sum((theta * jnp.exp(-now.log_scale)) ** 2 / variances)
-    now = _draw_sigma(target, dof + len(theta), now, squares + penalty, 0, dice[0])
-    if target.prior.learns_scale:
-        # Holding scale·σ frees σ from the p terms of the prior, which pin it when p is large.
-        now = _draw_sigma(target, dof, now, squares, -1, dice[1])
-    return now
+class NoiseGivenCoefficients(Update):
+    def needs(self, target: Target) -> Needs:
+        return Needs(moves=2)
+
+    def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
+        target, now, squares, variates = sweep.target, sweep.scales, sweep.squares(), randoms.moves
+        if not target.prior.noise_scaled:
+            now = _draw_sigma(target, target.dof, now, squares, 0, variates.at(0))
+            return sweep._replace(scales=now), None
+        penalty = jnp.sum((sweep.theta * jnp.exp(-now.log_scale)) ** 2 / sweep.variances)
+        count = target.dof + target.columns.true
+        now = _draw_sigma(target, count, now, squares + penalty, 0, variates.at(0))
+        if target.prior.learns_scale:
+            # Holding scale·σ frees σ from the p terms of the prior, which pin it when p is large.
+            now = _draw_sigma(target, target.dof, now, squares, -1, variates.at(1))
+        return sweep._replace(scales=now), None
 
 
-def draw_scale(
-    prior: Prior, now: Scales, theta: Array, variances: Array, dice: Dice, cautious: Dice | None
-) -> Scales:
+class Stretch(Update):
+    """Multiply θ and the scale by one factor, judged by the likelihood with nothing augmented.
+
+    On separable classes this is the direction in which the augmented chain barely moves. Its state
+    is its step size.
+    """
+
+    def needs(self, target: Target) -> Needs:
+        return Needs(moves=_STRETCHES)
+
+    def start(self, target: Target) -> Array:
+        return moves.first_step()
+
+    def step(self, sweep: Sweep, own: Array, randoms: Randoms) -> tuple[Sweep, Array]:
+        target, now, gamma = sweep.target, sweep.scales, sweep.gamma
+        # Rows that have been compressed say nothing about γ, so it stays where it is.
+        if carried := len(gamma) * (len(target.basis) > 0):
+            eta = target.Z @ sweep.theta + target.basis @ gamma
+        else:
+            eta = target.Z @ sweep.theta if len(target.Z) else target.y - sweep.residual
+
+        def log_likelihood(eta: Array) -> Array:
+            return target.row_weights() * target.family.log_density(target.y, eta, now.sigma)
+
+        def log_density(shift: Array) -> Array:
+            gain = jnp.sum(log_likelihood(jnp.exp(shift) * eta) - log_likelihood(eta))
+            return gain + hyperprior_ratio(target.prior, now, shift) + carried * shift
+
+        # A long tuned step shows that the data hardly bound the factor, and many steps then pay.
+        count = jnp.where(own > 0.5, _STRETCHES, 1)
+        shift, accepted = moves.random_walks(randoms.moves, count, own, log_density)
+        sweep = sweep._replace(
+            theta=sweep.theta * jnp.exp(shift),
+            gamma=gamma * jnp.exp(shift) if carried else gamma,
+            scales=now.shifted(shift, 0),
+            residual=None,
+        )
+        return sweep, moves.adapt(own, accepted, sweep.adaptation_rate)
+
+
+class ScaleGivenCoefficients(Update):
     """Update the scale given θ, with the local variances integrated out where the prior allows.
 
-    The proposal ignores the hyperprior. A ``cautious`` die adds a random-walk step, for a chain
-    that has no other move left if the hyperprior is the narrower of the two.
+    The proposal ignores the hyperprior. ``cautious`` adds a random-walk step, for a chain that has
+    no other move left if the hyperprior is the narrower of the two.
     """
-    p = len(theta)
+
+    cautious: bool = static()
+
+    def needs(self, target: Target) -> Needs:
+        return Needs(moves=1 + self.cautious)
+
+    def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
+        cautious = randoms.moves.at(1) if self.cautious else None
+        return sweep._replace(scales=_draw_scale(sweep, randoms.moves.at(0), cautious)), None
+
+
+def _draw_scale(sweep: Sweep, variates: Variates, cautious: Variates | None) -> Scales:
+    prior, now, theta, variances = sweep.target.prior, sweep.scales, sweep.theta, sweep.variances
+    p = jnp.asarray(sweep.target.columns.true, theta.dtype)
     linear, quadratic = prior.energy(theta / now.absolute(prior), variances)
 
     def log_ratio(shift: Array, at: Any = 0.0) -> Array:
@@ -179,8 +210,8 @@ def draw_scale(
         return log_ratio(-shift / power) - (shape * shift - value * jnp.expm1(shift))
 
     # A reflection alone could not bring the chain in from far out in the tail.
-    reflection = jnp.where(dice.coin < 0.9, _REFLECTION, 0)
-    shift = -moves.gamma_move(dice, jnp.log(value), shape, surplus, reflection) / power
+    reflection = jnp.where(variates.coin < 0.9, _REFLECTION, 0)
+    shift = -moves.gamma_move(variates, jnp.log(value), shape, surplus, reflection) / power
     if cautious is not None:
         step = 3 / p**0.5 * 100.0 ** -(2 * cautious.coin % 1)
         shift += moves.random_walk(cautious, step, lambda more: log_ratio(more, shift))

@@ -3,28 +3,19 @@
 Throughout, ``spread`` is the prior sd of each θⱼ over σ, and S = diag(spread).
 """
 
+import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.numerics.arrays import rows_at
+from bayeslasso_jax.numerics.tracing import runs_in_lockstep
+from bayeslasso_jax.posterior.density.target import Length, Target
 
-STRATEGIES = ("gram", "kernel", "coordinate")
-
-_BLOCK = 64
-
-
-def choose_strategy(n: int, p: int) -> str:
-    """Factorise the smaller side, unless both are so large that single-site sweeps win.
-
-    Those mix more slowly the further p exceeds n, and on tall data the more the columns are
-    correlated, so they must save a great deal to be chosen.
-    """
-    if p <= n:
-        return "gram" if p <= 1000 else "coordinate"
-    return "coordinate" if n >= 400 and p / n <= n / 100 else "kernel"
+_PIECE = 512
 
 
 class System(NamedTuple):
@@ -38,32 +29,6 @@ class System(NamedTuple):
     floor: Array
     gram: Array | None = None
     cross: Array | None = None
-
-
-def compress(Z: Array, y: Array) -> System:
-    """The same sum of squares from at most p rows, by QR on a few thousand rows at a time."""
-    n, p = Z.shape
-    if n <= p + 1:
-        return System(Z, y, jnp.zeros(()))
-    rows = min(n, max(2048, 4 * p))
-    blocks = jnp.pad(jnp.column_stack([Z, y]), ((0, -n % rows), (0, 0))).reshape(-1, rows, p + 1)
-
-    def absorb(triangle: Array, block: Array) -> tuple[Array, None]:
-        return linalg.qr_triangle(jnp.vstack([triangle, block])), None
-
-    triangle, _ = lax.scan(absorb, jnp.zeros((p + 1, p + 1)), blocks)
-    return System(triangle[:p, :p], triangle[:p, p], triangle[p, p] ** 2)
-
-
-def precompute(system: System, strategy: str) -> System:
-    if strategy == "gram":
-        return system._replace(gram=linalg.gram(system.Z), cross=system.y @ system.Z)
-    if strategy == "coordinate":
-        n, p = system.Z.shape
-        size = min(p, _BLOCK)
-        blocks = jnp.pad(system.Z.T, ((0, -p % size), (0, 0))).reshape(-1, size, n)
-        return system._replace(Z=blocks, gram=blocks @ blocks.mT)
-    return system
 
 
 class Factor(NamedTuple):
@@ -106,8 +71,37 @@ def _unless_sound(factor: Factor, again: Callable[[Factor], Factor]) -> Factor:
     return lax.while_loop(lambda factor: ~factor.sound & ~factor.by_qr, again, factor)
 
 
-class GramForm:
+class Form(abc.ABC):
+    """A way to integrate θ out, and then to draw it."""
+
+    most_moves: ClassVar[int]
+    """Of the scale, in one sweep."""
+    system: System
+
+    @abc.abstractmethod
+    def __init__(self, system: System, spread: Array) -> None: ...
+
+    @staticmethod
+    @abc.abstractmethod
+    def normals(target: Target) -> tuple[Length, ...]:
+        """The vectors that ``draw`` needs."""
+
+    @abc.abstractmethod
+    def factorise(self, stretch: Array) -> Factor:
+        """With every spread multiplied by ``stretch``."""
+
+    @abc.abstractmethod
+    def draw(self, factor: Factor, stretch: Array, sigma: Array, normals: list[Array]) -> Array: ...
+
+
+class GramForm(Form):
     """For p ≤ n: factorise I + S ZᵀZ S."""
+
+    most_moves = 1
+
+    @staticmethod
+    def normals(target: Target) -> tuple[Length, ...]:
+        return (target.columns,)
 
     def __init__(self, system: System, spread: Array) -> None:
         assert system.gram is not None and system.cross is not None
@@ -115,7 +109,6 @@ class GramForm:
         self.matrix, self.cross = system.gram * spread * spread[:, None], spread * system.cross
 
     def factorise(self, stretch: Array) -> Factor:
-        """With every spread multiplied by ``stretch``."""
         Z, y, spread, p = self.system.Z, self.system.y, stretch * self.spread, len(self.spread)
 
         def by_qr(failed: Factor) -> Factor:
@@ -130,18 +123,23 @@ class GramForm:
         misfit = residual @ residual + mean @ mean
         return _unless_sound(_factor(lower, mean, misfit, sound, by_qr=False), by_qr)
 
-    def draw(self, factor: Factor, stretch: Array, sigma: Array, normal: Array) -> Array:
-        noise = linalg.solve_upper(factor.lower, normal[: len(self.spread)])
+    def draw(self, factor: Factor, stretch: Array, sigma: Array, normals: list[Array]) -> Array:
+        noise = linalg.solve_upper(factor.lower, normals[0])
         return stretch * self.spread * (factor.whitened + sigma * noise)
 
 
-class KernelForm:
+class KernelForm(Form):
     """For p > n: factorise I + Z S² Zᵀ (Bhattacharya, Chakraborty and Mallick 2016)."""
+
+    most_moves = 4
+
+    @staticmethod
+    def normals(target: Target) -> tuple[Length, ...]:
+        return target.columns, target.rows
 
     def __init__(self, system: System, spread: Array) -> None:
         self.system, self.spread = system, spread
-        scaled = system.Z * spread
-        self.matrix = scaled @ scaled.T
+        self.matrix = _kernel(system.Z, spread)
 
     def factorise(self, stretch: Array) -> Factor:
         Z, y = self.system.Z, self.system.y
@@ -155,23 +153,38 @@ class KernelForm:
 
         return _unless_sound(finish(*_by_cholesky(stretch**2 * self.matrix), False), by_qr)
 
-    def draw(self, factor: Factor, stretch: Array, sigma: Array, normal: Array) -> Array:
+    def draw(self, factor: Factor, stretch: Array, sigma: Array, normals: list[Array]) -> Array:
         """Draw θ and the noise from the prior, and correct both for how far they miss y.
 
         A correction is exact but for rounding. If the matrix needed QR, two more remove that.
         """
-        Z, spread, p = self.system.Z, stretch * self.spread, len(self.spread)
+        Z, spread = self.system.Z, stretch * self.spread
 
         def correct(_: Array, drawn: tuple[Array, Array]) -> tuple[Array, Array]:
             theta, noise = drawn
             weights = linalg.cholesky_solve(factor.lower, self.system.y - Z @ theta - noise)
             return theta + spread**2 * (weights @ Z), noise + weights
 
-        from_prior = sigma * spread * normal[:p], sigma * normal[p:]
+        from_prior = sigma * spread * normals[0], sigma * normals[1]
         return lax.fori_loop(0, jnp.where(factor.by_qr, 3, 1), correct, from_prior)[0]
 
 
-FORMS: dict[str, type[GramForm | KernelForm]] = {"gram": GramForm, "kernel": KernelForm}
+def _kernel(Z: Array, spread: Array) -> Array:
+    """Z S² Zᵀ. A large one is summed over pieces that stay in cache, and has no upper corner."""
+    n, p = Z.shape
+    if p < 4 * _PIECE or n < 128 or runs_in_lockstep():
+        scaled = Z * spread
+        return scaled @ scaled.T
+
+    def lower_part(start: Any, size: int) -> Array:
+        piece = lax.dynamic_slice_in_dim(Z, start, size, 1) * rows_at(spread, start, size)
+        top = piece[: n // 2] @ piece[: n // 2].T
+        return jnp.vstack([jnp.pad(top, ((0, 0), (0, n - n // 2))), piece[n // 2 :] @ piece.T])
+
+    rest = lower_part(p - p % _PIECE, p % _PIECE)
+    return lax.fori_loop(
+        0, p // _PIECE, lambda k, total: total + lower_part(k * _PIECE, _PIECE), rest
+    )
 
 
 def _after(failed: Factor, spread: Array) -> Array:

@@ -5,14 +5,14 @@ The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2
 """
 
 import functools
-import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import next_fast_len
 from scipy.special import ndtri
+
+from bayeslasso_jax.numerics import cores
 
 MIN_DRAWS = 8
 _NUMBERS_PER_BLOCK = 2**17
@@ -61,11 +61,8 @@ def in_blocks(statistic: Callable[[np.ndarray], np.ndarray], draws: np.ndarray) 
         with np.errstate(divide="ignore", invalid="ignore"):
             return statistic(np.ascontiguousarray(draws[start : start + step], np.float64))
 
-    if len(draws) <= step:
-        return run(0)
     # NumPy releases the GIL while it sorts and transforms.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        return np.concatenate(list(pool.map(run, range(0, len(draws), step))), axis=-1)
+    return np.concatenate(cores.side_by_side(run, range(0, len(draws), step), _MOST_THREADS), -1)
 
 
 def quantiles(block: np.ndarray, probs: Iterable[float]) -> list[np.ndarray]:

@@ -28,8 +28,8 @@ def to_datatree(posterior: "Posterior", log_likelihood: bool) -> Any:
         "observed_data": xr.Dataset({"y": ("row", draws.y + draws.y_shift)}),
     }
     if log_likelihood:
-        driver.require_room(len(draws.level), len(draws.y), 0)
-        values = np.empty((len(draws.level), len(draws.y)))
+        driver.require_room(len(draws.intercept), len(draws.y), 0)
+        values = np.empty((len(draws.intercept), len(draws.y)))
         for rows, eta in draws.linear_predictors(draws.X):
             values[:, rows] = draws.log_likelihood(rows, eta).T
         by_chain = values.reshape(*shape, -1)

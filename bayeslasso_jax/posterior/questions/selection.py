@@ -9,22 +9,32 @@ import numpy as np
 import scipy.special
 
 from bayeslasso_jax import mode
+from bayeslasso_jax.families import CanonicalFamily
 from bayeslasso_jax.posterior.density.target import Layout
 from bayeslasso_jax.posterior.questions.draws import Draws
-from bayeslasso_jax.posterior.questions.prediction import good_k, leave_out
+from bayeslasso_jax.posterior.questions.leave_one_out import good_k, leave_out
 
 _NEGLIGIBLE = 0.01
 """An excess loss is accepted, however certain, if it is under this share both of the full
 posterior's loss and of what all the variables gain."""
+_FAR = 700.0
+"""Stands for the infinite linear predictor of a probability that has rounded to 0 or 1."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Selection:
     """The variables kept, and the posterior's mean prediction projected on them.
 
-    ``order`` ranks the candidates. Entry k of ``loss`` is the leave-one-out mean deviance with the
-    first k of them and the unshrunk columns, and ``se`` the standard error of its difference from
-    ``reference_loss``, the full posterior's.
+    Attributes:
+        indices, names: the variables kept.
+        coef, intercept: the projection, with zeros for the other variables.
+        order: the candidates, best first.
+        loss: entry k is the leave-one-out mean deviance with k candidates and the unshrunk columns.
+        se: the standard error of each loss's difference from the reference.
+        reference_loss: that of the full posterior.
+        matches: False if no set on the path predicted as well; the best of them is then returned.
+        reliable: False if a Pareto k is too high. The losses are then optimistic.
+        mixed: False if the chains had not mixed.
     """
 
     indices: np.ndarray
@@ -36,11 +46,8 @@ class Selection:
     se: np.ndarray
     reference_loss: float
     matches: bool
-    """False if no set on the path predicted as well; the best of them is then returned."""
     reliable: bool
-    """False if a Pareto k is too high. The losses are then optimistic, the reference most."""
     mixed: bool
-    """False if the chains had not mixed."""
 
     def __repr__(self) -> str:
         verb = "predict about as well as" if self.matches else "come closest to"
@@ -57,25 +64,30 @@ class Selection:
 def select(
     draws: Draws, names: tuple[str, ...], layout: Layout, max_size: int | None, mixed: bool
 ) -> Selection:
+    if not isinstance(draws.family, CanonicalFamily):
+        raise ValueError(
+            "select needs a family with its canonical link, a families.CanonicalFamily, and "
+            f"{type(draws.family).__name__} is not one"
+        )
     n, p = draws.X.shape
     origin = draws.X.mean(0) * layout.fit_intercept
     X = draws.X - origin
     fit, left_out, pareto_k = np.empty((3, n))
-    # Row i of the drift is how the mean coefficients and level change when row i is left out.
-    parameters = np.column_stack([draws.coef, draws.level + draws.coef @ origin])
+    # Row i of the drift is how the mean coefficients and intercept change when row i is left out.
+    parameters = np.column_stack([draws.coef, draws.intercept + draws.coef @ origin])
     drift = np.empty((n, p + 1))
     for block in leave_out(draws):
-        mean, weights = draws.family.mean(block.eta), np.exp(block.log_weights)
+        mean, weights = draws.mean(block.eta), np.exp(block.log_weights)
         fit[block.rows], left_out[block.rows] = mean.mean(1), np.sum(weights * mean, 1)
         drift[block.rows] = weights @ parameters - parameters.mean(0)
         pareto_k[block.rows] = block.pareto_k
 
     reference = _deviance(draws, left_out)
-    forced, with_level = list(layout.unshrunk), np.column_stack([X, np.ones(n)])
+    forced, with_ones = list(layout.unshrunk), np.column_stack([X, np.ones(n)])
     order = _entry_order(draws, X, fit, layout)[: min(max_size or n, n - layout.size)]
     base = [p] * layout.fit_intercept + forced
     projections, loss, se, matches = [], [], [], False
-    for solution, predicted in _project(draws, with_level, base, order, fit, drift):
+    for solution, predicted in _project(draws, with_ones, base, order, fit, drift):
         excess = _deviance(draws, predicted) - reference
         projections.append(solution)
         loss.append(excess.mean() + reference.mean())
@@ -105,22 +117,30 @@ def select(
 
 
 def _deviance(draws: Draws, mean: np.ndarray) -> np.ndarray:
-    if draws.family.quadratic:
-        return (draws.y - mean) ** 2
-    return -2 * np.log(np.maximum(np.where(draws.y == 1, mean, 1 - mean), 1e-300))
+    family: Any = draws.family
+    return 2 * draws.ask(
+        family.loss, draws.y, np.nan_to_num(draws.ask(family.link, mean), posinf=_FAR, neginf=-_FAR)
+    )
 
 
 def _entry_order(draws: Draws, X: np.ndarray, fit: np.ndarray, layout: Layout) -> list[int]:
     """The order in which the shrunk columns enter a lasso path through the posterior's fit."""
     weights = np.where(np.any(draws.coef != 0, axis=0), 1.0, np.inf)
     weights[list(layout.unshrunk)] = 0
-    options: dict[str, Any] = {"standardize": True, "fit_intercept": layout.fit_intercept}
-    if not draws.family.quadratic:
-        # A fitted probability is a 1 and a 0, weighted by their chances.
-        options |= {"family": "binomial", "sample_weight": np.append(fit, 1 - fit)}
-        X, fit = np.vstack([X, X]), np.repeat([1.0, 0.0], len(X))
+    family: Any = draws.family
+    outcomes, shares = family.as_outcomes(fit)
+    X = np.tile(X, (len(outcomes), 1))
     with jax.enable_x64(True):
-        path = mode.lasso_path(X, fit, penalty_weights=weights, min_ratio=1e-3, **options)
+        path = mode.lasso_path(
+            X,
+            outcomes.ravel(),
+            min_ratio=1e-3,
+            penalty_weights=weights,
+            sample_weight=shares.ravel(),
+            standardize=True,
+            fit_intercept=layout.fit_intercept,
+            family=family,
+        )
     size = np.abs(np.asarray(path.coef)) * X.std(0)
     entered = np.flatnonzero(np.any(size > 0, axis=0) & (weights > 0))
     first = np.argmax(size[:, entered] > 0, axis=0)
@@ -132,30 +152,29 @@ def _project(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each size, the projection of ``fit``, and each row's prediction had it been left out.
 
-    That prediction is linear in the drift: exactly so for a Gaussian outcome, and to first order
-    for a binomial one.
+    That prediction is linear in the drift: exactly for least squares, and else to first order.
     """
-    family = draws.family
+    family: Any = draws.family
 
-    def curvature(mean: np.ndarray) -> np.ndarray:
-        return np.ones_like(mean) if family.quadratic else mean * (1 - mean)
+    def curvature(eta: np.ndarray) -> np.ndarray:
+        return draws.ask(family.curvature, draws.y, eta)[:, None]
 
     columns = base + order
-    pushes = drift @ (X.T @ (curvature(fit)[:, None] * X[:, columns]))
+    gradients = drift @ (X.T @ (curvature(draws.ask(family.link, fit)) * X[:, columns]))
     solution = np.zeros(0)
     for size in range(len(base), len(columns) + 1):
         part = X[:, columns[:size]]
         solution = np.pad(solution, (0, size - len(solution)))
         norms = np.linalg.norm(part, axis=0)
         for _ in range(100):
-            mean = family.mean(part @ solution)
-            hessian = (part / norms).T @ (curvature(mean)[:, None] * part / norms)
+            eta = part @ solution
+            hessian = (part / norms).T @ (curvature(eta) * part / norms)
             inverse = np.linalg.pinv(hessian, hermitian=True) / np.outer(norms, norms)
-            step = inverse @ ((fit - mean) @ part)
-            move = np.max(np.abs(part @ step))
-            # The damped Newton step that is sure to descend on a logistic loss.
-            solution += step if family.quadratic else step / scipy.special.exprel(np.log1p(move))
-            if family.quadratic or move < 1e-9:
+            step = inverse @ ((fit - draws.mean(eta)) @ part)
+            move = np.max(np.abs(part @ step)) / family.step_bound
+            # The damped Newton step that is sure to descend, given how fast the curvature changes.
+            solution += step / scipy.special.exprel(np.log1p(move))
+            if move < 1e-9:
                 break
-        eta = part @ solution + np.sum((part @ inverse) * pushes[:, :size], 1)
-        yield solution.copy(), family.mean(eta)
+        eta = part @ solution + np.sum((part @ inverse) * gradients[:, :size], 1)
+        yield solution.copy(), draws.mean(eta)

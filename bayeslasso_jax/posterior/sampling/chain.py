@@ -1,9 +1,12 @@
 """What the driver needs of a sampler. A sampler is a pytree, so its data are traced."""
 
-from typing import Any, NamedTuple, Protocol
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from jax import Array
 
+from bayeslasso_jax.numerics.pytrees import Pytree
 from bayeslasso_jax.posterior.density.target import Target
 
 
@@ -16,6 +19,7 @@ class Draw(NamedTuple):
     scale: Array
     local_scales: Array | None
     diverging: Array
+    latent: dict[str, Array]
 
 
 class Start(NamedTuple):
@@ -27,20 +31,27 @@ class Start(NamedTuple):
     theta: Array | None = None
 
 
-class Sampler(Protocol):
-    @property
-    def target(self) -> Target: ...
+Transition = Callable[[Any, Any, Array], Any]
+"""From a state, the random numbers of a sweep and its number, to the next state."""
 
+
+class Sampler(Pytree, abc.ABC):
+    target: Target
+
+    @abc.abstractmethod
     def start(self, key: Array, start: Start) -> Any:
         """The first state."""
 
-    def roll(self, key: Array) -> Any:
+    def draw_randoms(self, key: Array) -> Any:
         """The random numbers for one sweep. The driver draws those of many sweeps at once."""
 
-    def sweep(self, state: Any, randoms: Any, iteration: Array) -> Any:
-        """The next state. Tuning stops when ``iteration`` leaves the warm-up."""
+    @abc.abstractmethod
+    def transition(self, state: Any) -> Transition:
+        """Called once for a block of sweeps. Tuning stops when their number leaves the warm-up."""
 
+    @abc.abstractmethod
     def report(self, state: Any) -> Draw: ...
 
+    @abc.abstractmethod
     def failed(self, state: Any) -> Array:
-        """Whether the chain has lost its accuracy at any point."""
+        """Whether the chain has lost its accuracy at any point. It is written for ``xp``."""

@@ -4,11 +4,9 @@ The random numbers of a sweep depend only on the chain's key and the sweep's num
 resuming and the size of the blocks do not change a chain.
 """
 
-import dataclasses
-import os
+import math
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -16,39 +14,39 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayeslasso_jax.numerics import lapack, memory, precision
-from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics import arrays, cores, memory, precision
+from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.progress import progress_bar
-from bayeslasso_jax.numerics.tracing import compiled, is_traced, runs_in_lockstep
-from bayeslasso_jax.posterior.density.target import Frame
-from bayeslasso_jax.posterior.sampling.chain import Sampler
+from bayeslasso_jax.numerics.pytrees import Pytree, static
+from bayeslasso_jax.numerics.tracing import is_traced, runs_in_lockstep
+from bayeslasso_jax.posterior.density.target import Coordinates
+from bayeslasso_jax.posterior.sampling.chain import Draw, Sampler
 from bayeslasso_jax.posterior.sampling.starts import Survey
 
 
 class Record(NamedTuple):
-    """Draws in the caller's units. ``level`` is the intercept for the shifted data."""
+    """Draws in the caller's units. The intercept is for the shifted data; see ``Data``."""
 
     coef: Array
-    level: Array
+    shifted_intercept: Array
     sigma: Array
     scale: Array
     local_scales: Array | None
     diverging: Array
+    latent: dict[str, Array]
 
 
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    block: int
-    keep_local_scales: bool
+class Recording(Pytree):
+    block: int = static()
+    """Sweeps that one call of the program runs."""
+    keep_local_scales: bool = static()
 
 
 class Chains(NamedTuple):
     """All that is needed to go on sampling. ``keys`` and ``states`` have one row per chain."""
 
     sampler: Sampler
-    frame: Frame
-    plan: Plan
+    recording: Recording
     keys: Array
     states: Any
     iteration: Any
@@ -59,7 +57,7 @@ def require_room(draws: int, width: int, working: int) -> None:
     """Refuse a run whose ``draws`` of ``width`` numbers, plus ``working`` numbers, cannot fit."""
     stats = jax.local_devices()[0].memory_stats() if runs_in_lockstep() else None
     available = min(memory.available_bytes(), (stats or {}).get("bytes_limit", np.inf))
-    itemsize = float_dtype().itemsize
+    itemsize = precision.float_dtype().itemsize
     # The draws exist twice while they move from the host's buffer to JAX's; rounding adds a copy.
     if (needed := itemsize * ((2 + precision.will_round()) * draws * width + working)) > available:
         remedy = (
@@ -74,19 +72,20 @@ def require_room(draws: int, width: int, working: int) -> None:
 
 
 def _advance(
-    sampler: Sampler, frame: Frame, plan: Plan, key: Array, state: Any, first: Array, stop: Array
-) -> tuple[Any, Record]:
+    sampler: Sampler, recording: Recording, key: Array, state: Any, first: Array, stop: Array
+) -> tuple[Any, Draw, Array]:
     """Run one chain from sweep ``first`` to the block's end or ``stop``, recording each."""
-    sweeps = first + jnp.arange(plan.block, dtype=first.dtype)
-    randoms = jax.vmap(lambda sweep: sampler.roll(jax.random.fold_in(key, sweep)))(sweeps)
+    sweeps = first + jnp.arange(recording.block, dtype=first.dtype)
+    randoms = jax.vmap(lambda sweep: sampler.draw_randoms(jax.random.fold_in(key, sweep)))(sweeps)
+    transition = sampler.transition(state)
 
     def report(state: Any) -> Any:
         draw = sampler.report(state)
-        return draw if plan.keep_local_scales else draw._replace(local_scales=None)
+        return draw if recording.keep_local_scales else draw._replace(local_scales=None)
 
     def step(k: Array, carry: tuple) -> tuple:
         own = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, k, keepdims=False), randoms)
-        state = sampler.sweep(carry[0], own, first + k)
+        state = transition(carry[0], own, first + k)
         return state, jax.tree.map(
             lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, k, 0),
             carry[1],
@@ -94,33 +93,60 @@ def _advance(
         )
 
     shapes = jax.eval_shape(report, state)
-    blank = jax.tree.map(lambda s: jnp.zeros((plan.block, *s.shape), s.dtype), shapes)
-    count = jnp.minimum(stop - first, plan.block)
+    blank = jax.tree.map(lambda s: jnp.zeros((recording.block, *s.shape), s.dtype), shapes)
+    count = jnp.minimum(stop - first, recording.block)
     state, draws = lax.fori_loop(jnp.zeros_like(count), count, step, (state, blank))
-    return state, Record(*frame.restore(draws.theta, draws.gamma), *draws[2:])
+    return state, draws, sampler.failed(state)
 
 
 @compiled()
-def _advance_one(*args: Any) -> tuple[Any, Record]:
-    return _advance(*args)
+def _advance_one(
+    sampler: Sampler, recording: Recording, keys: Array, chain: Array, *rest: Any
+) -> tuple[Any, Draw, Array]:
+    return _advance(sampler, recording, keys[chain], *rest)
 
 
 @compiled()
-def _advance_all(*args: Any) -> tuple[Any, Record]:
-    return jax.vmap(_advance, (None, None, None, 0, 0, None, None))(*args)
+def _advance_all(*args: Any) -> tuple[Any, Draw, Array]:
+    return jax.vmap(_advance, (None, None, 0, 0, None, None))(*args)
+
+
+def _restore(coordinates: Coordinates, draws: Draw) -> Record:
+    """The last axis of a per-column array may be padded."""
+    p, axes = len(coordinates.widths), draws.sigma.ndim
+    theta, local, latent = jax.tree.map(
+        lambda x: x[..., :p] if x.ndim > axes else x,
+        (draws.theta, draws.local_scales, draws.latent),
+    )
+    coef, intercept = coordinates.restore(theta, draws.gamma)
+    return Record(coef, intercept, draws.sigma, draws.scale, local, draws.diverging, latent)
+
+
+def prepare(shapes: Chains) -> None:
+    """Begin to compile for chains of these shapes."""
+    if not runs_in_lockstep():
+        state = jax.tree.map(lambda s: jax.ShapeDtypeStruct(s.shape[1:], s.dtype), shapes.states)
+        _advance_one.prepare(*shapes[:3], np.int32(0), state, np.int32(0), np.int32(0))
 
 
 def run(
-    chains: Chains, skip: int, num_samples: int, thin: int, progress: bool | None
+    chains: Chains,
+    coordinates: Coordinates,
+    skip: int,
+    num_samples: int,
+    thin: int,
+    progress: bool | None,
 ) -> tuple[Chains, Record]:
     """Drop ``skip`` sweeps, then keep every ``thin``-th. The record's axes are [chain, draw]."""
     total = skip + num_samples * thin
-    if is_traced(chains):
-        states, record = _run_traced(chains, skip=skip, num_samples=num_samples, thin=thin)
-    else:
-        with progress_bar(total * len(chains.keys), "sweep", progress) as bar:
-            states, record = _run_eager(chains, skip, num_samples, thin, bar.update)
-    return chains._replace(states=states, iteration=chains.iteration + total), record
+    if is_traced((chains, coordinates)):
+        sizes = {"skip": skip, "num_samples": num_samples, "thin": thin}
+        states, record = _run_traced(chains, coordinates, **sizes)
+        return chains._replace(states=states, iteration=chains.iteration + total), record
+    with progress_bar(total * len(chains.keys), "sweep", progress) as bar:
+        host = precision.on_host(coordinates)
+        states, record = _run_eager(chains, host, skip, num_samples, thin, bar.update)
+    return chains._replace(states=states, iteration=np.int32(int(chains.iteration) + total)), record
 
 
 def _slots(sweeps: Any, skip: int, num_samples: int, thin: int) -> tuple[Any, Any]:
@@ -130,11 +156,14 @@ def _slots(sweeps: Any, skip: int, num_samples: int, thin: int) -> tuple[Any, An
 
 
 @compiled("skip", "num_samples", "thin")
-def _run_traced(chains: Chains, skip: int, num_samples: int, thin: int) -> tuple[Any, Record]:
-    total, block, origin = skip + num_samples * thin, chains.plan.block, chains.iteration
+def _run_traced(
+    chains: Chains, coordinates: Coordinates, *, skip: int, num_samples: int, thin: int
+) -> tuple[Any, Record]:
+    total, block, origin = skip + num_samples * thin, chains.recording.block, chains.iteration
 
     def advance(states: Any, offset: Array) -> tuple[Any, Record]:
-        return _advance_all(*chains[:4], states, origin + offset, origin + total)
+        states, draws, _ = _advance_all(*chains[:3], states, origin + offset, origin + total)
+        return states, _restore(coordinates, draws)
 
     def step(carry: tuple, offset: Array) -> tuple[tuple, None]:
         states, rows = advance(carry[0], offset)
@@ -150,59 +179,62 @@ def _run_traced(chains: Chains, skip: int, num_samples: int, thin: int) -> tuple
 
 
 def _run_eager(
-    chains: Chains, skip: int, num_samples: int, thin: int, tick: Callable[[int], Any]
+    chains: Chains,
+    coordinates: Coordinates,
+    skip: int,
+    num_samples: int,
+    thin: int,
+    tick: Callable[[int], Any],
 ) -> tuple[Any, Record]:
-    count, block, origin = len(chains.keys), chains.plan.block, int(chains.iteration)
+    count, block, origin = len(chains.keys), chains.recording.block, int(chains.iteration)
     total, lockstep = skip + num_samples * thin, runs_in_lockstep()
-    starts = [(chains.keys, chains.states)] if lockstep else _unstack((chains.keys, chains.states))
-    stop = np.int32(origin + total)
+    shared, stop = jax.device_put(chains[:3]), np.int32(origin + total)
+    if lockstep:
+        jobs: list[tuple] = [(slice(None), (), chains.states)]
+    else:
+        states = precision.on_host(chains.states)
+        jobs = [(k, (np.int32(k),), _member(states, k)) for k in range(count)]
     # Compiled here, once, so that the threads neither race to compile nor need JAX's settings.
     advance: Any = _advance_all if lockstep else _advance_one
-    program = advance.lower(*chains[:3], *starts[0], stop, stop).compile()
-    record = jax.tree.map(
-        lambda s: np.empty((count, num_samples, *s.shape[1 + lockstep :]), s.dtype),
-        program.out_info[1],
-    )
-    cancelled, float64 = threading.Event(), float_dtype() == np.float64
+    program, shapes = advance.ready(*shared, *jobs[0][1], jobs[0][2], stop, stop)
+    no_draws = jax.tree.map(lambda s: np.zeros((0, *s.shape[1 + lockstep :]), s.dtype), shapes[1])
+    with arrays.in_numpy():
+        like = _restore(coordinates, no_draws)
+    record = jax.tree.map(lambda x: _aligned((count, num_samples, *x.shape[1:]), x.dtype), like)
+    cancelled = threading.Event()
 
-    def work(index: int) -> Any:
-        key, state = starts[index]
+    def work(job: tuple) -> Any:
+        place, chain, state = job
         for offset in range(0, total, block):
             if cancelled.is_set():
                 break
-            with jax.enable_x64(float64):
-                state, rows = program(*chains[:3], key, state, np.int32(origin + offset), stop)
-                failed = np.asarray(chains.sampler.failed(state)).any()
-            slot, kept = _slots(offset + np.arange(block), skip, num_samples, thin)
-            for store, new in zip(*map(jax.tree.leaves, (record, rows)), strict=True):
-                if lockstep:
-                    store[:, slot[kept]] = np.asarray(new)[:, kept]
-                else:
-                    store[index, slot[kept]] = np.asarray(new)[kept]
-            tick(min(block, total - offset) * (count if lockstep else 1))
-            if failed:
+            state, draws, failed = program(*shared, *chain, state, np.int32(origin + offset), stop)
+            if np.asarray(failed).any():
                 cancelled.set()
+            slot, kept = _slots(offset + np.arange(block), skip, num_samples, thin)
+            if kept.any():
+                with arrays.in_numpy():
+                    rows = _restore(coordinates, jax.tree.map(np.asarray, draws))
+                for store, new in zip(*map(jax.tree.leaves, (record, rows)), strict=True):
+                    store[place, slot[kept]] = new[:, kept] if lockstep else new[kept]
+            tick(min(block, total - offset) * (count if lockstep else 1))
         return state
 
-    workers = min(len(starts), _cores())
-    with lapack.blas_shared_by(workers), ThreadPoolExecutor(workers) as pool:
-        try:
-            states = list(pool.map(work, range(len(starts))))
-        finally:
-            cancelled.set()
-    return states[0] if lockstep else _stack(states), jax.device_put(record)
+    ends = cores.side_by_side(work, jobs, stop=cancelled.set)
+    return ends[0] if lockstep else jax.tree.map(_stack, *precision.on_host(ends)), record
 
 
-@compiled()
-def _unstack(tree: Any) -> list[Any]:
-    count = len(jax.tree.leaves(tree)[0])
-    return [jax.tree.map(lambda x, k=k: x[k], tree) for k in range(count)]
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array at a multiple of 64 bytes, which JAX on a CPU takes over without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-@compiled()
-def _stack(trees: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+def _member(tree: Any, k: int) -> Any:
+    return jax.tree.map(lambda x: x[k], tree)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _stack(*leaves: Any) -> Any:
+    """NumPy cannot hold a random key."""
+    return (jnp if isinstance(leaves[0], jax.Array) else np).stack(leaves)

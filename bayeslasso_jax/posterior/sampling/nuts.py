@@ -1,33 +1,31 @@
 """NumPyro's No-U-Turn sampler on our model, in whitened coordinates."""
 
-import dataclasses
 import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro
 from jax import Array
 from numpyro.distributions import biject_to
 from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from bayeslasso_jax.numerics import linalg
-from bayeslasso_jax.posterior.density.numpyro_model import sample_parameters
+from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.pytrees import static
+from bayeslasso_jax.posterior.density.joint import joint
 from bayeslasso_jax.posterior.density.target import Target
 from bayeslasso_jax.posterior.density.whitening import Geometry
-from bayeslasso_jax.posterior.sampling.chain import Draw, Start
+from bayeslasso_jax.posterior.sampling.chain import Draw, Sampler, Start, Transition
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class NutsSampler:
+class NutsSampler(Sampler):
     """The model's ``coef`` is θ followed by γ."""
 
     target: Target
     geometry: Geometry
     target_accept: Array
-    num_warmup: int = dataclasses.field(metadata={"static": True})
+    num_warmup: int = static()
 
     @classmethod
     def build(cls, target: Target, target_accept: Any, num_warmup: int) -> "NutsSampler":
@@ -35,10 +33,10 @@ class NutsSampler:
         left, singular_values, directions = jnp.zeros((n, 0)), jnp.zeros(0), jnp.zeros((0, p))
         # Classes that many columns can separate say far less than the curvature at zero suggests,
         # and whitening by it would hurt. Those stay non-centred.
-        if target.family.quadratic or n >= 5 * p:
+        if target.family.is_location or n >= 5 * p:
             left, singular_values, directions = linalg.svd(target.Z)
         directions = jnp.pad(directions, ((0, 0), (0, target.basis.shape[1])))
-        projections = target.family.quadratic * (target.y @ left)
+        projections = target.family.is_location * (target.y @ left)
         geometry = Geometry(directions, singular_values, projections)
         return cls(target, geometry, jnp.asarray(target_accept), num_warmup)
 
@@ -46,9 +44,11 @@ class NutsSampler:
         target = self.target
         p, q = target.Z.shape[1], target.basis.shape[1]
         prior = target.prior.replace(weights=jnp.append(jnp.ones(p), jnp.zeros(q)))
-        sigma, coef = sample_parameters(prior, target.noise, target.family, self.geometry)
-        eta = target.Z @ coef[:p] + target.basis @ coef[p:]
-        numpyro.sample("y", target.family.distribution(eta, sigma), obs=target.y)
+
+        def predictor(coef: Array) -> Array:
+            return target.Z @ coef[:p] + target.basis @ coef[p:]
+
+        joint(prior, target.noise, target.family, predictor, target.y, geometry=self.geometry)
 
     def _initialise(self, key: Array, position: dict[str, Array]) -> tuple[NUTS, Any]:
         # With p > n the data fix scale·σ far better than either, so the two share a mass matrix.
@@ -76,13 +76,10 @@ class NutsSampler:
             position = unconstrain_fn(self._model, (), {}, sites)
         return self._initialise(chain_key, position)[1]
 
-    def roll(self, key: Array) -> None:
-        """NumPyro keeps its key in the state."""
-
-    def sweep(self, state: Any, randoms: None, iteration: Array) -> Any:
-        # A kernel builds its adaptation in ``init``; the state that comes too is never computed.
+    def transition(self, state: Any) -> Transition:
+        # A kernel builds its adaptation in ``init``, which costs the block one more gradient.
         kernel, _ = self._initialise(state.rng_key, state.z)
-        return kernel.sample(state, (), {})
+        return lambda state, randoms, iteration: kernel.sample(state, (), {})
 
     def report(self, state: Any) -> Draw:
         sites = constrain_fn(self._model, (), {}, state.z, return_deterministic=True)
@@ -94,7 +91,8 @@ class NutsSampler:
             scale=sites.get("scale", self.target.prior.scale),
             local_scales=None if local is None else local[:p],
             diverging=state.diverging,
+            latent={},
         )
 
     def failed(self, state: Any) -> Array:
-        return ~jnp.isfinite(state.potential_energy)
+        return ~xp.isfinite(state.potential_energy)

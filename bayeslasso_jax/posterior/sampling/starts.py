@@ -10,7 +10,6 @@ weights (Neal 2001) bound the density at each step from below, relative to every
 Chains start at the ends of what those bounds cannot rule out, and at its peak.
 """
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -20,10 +19,11 @@ from jax import Array, lax
 from numpyro.distributions import biject_to
 
 from bayeslasso_jax.posterior.density.noise import NoisePrior
-from bayeslasso_jax.posterior.density.target import Request, Target
+from bayeslasso_jax.posterior.density.target import Target
 from bayeslasso_jax.posterior.gibbs import systems
 from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler, GibbsState
-from bayeslasso_jax.posterior.gibbs.scales import Scales
+from bayeslasso_jax.posterior.gibbs.strategies import Strategy
+from bayeslasso_jax.posterior.gibbs.update import Scales
 from bayeslasso_jax.posterior.sampling.chain import Start
 
 _STEPS, _SETTLING = 96, 12
@@ -55,15 +55,17 @@ class Survey(NamedTuple):
 
 
 def choose_starts(
-    request: Request, target: Target, strategy: str, keys: Array, ranks: Array
+    target: Target, strategy: Strategy, default_scale: bool, keys: Array, ranks: Array
 ) -> tuple[Start, Survey | None]:
     """A start for each key and rank. Rank 0 is the likeliest to be in the main mode."""
     prior = target.prior
-    if target.noise.known is None and not prior.noise_scaled:
+    may_conflict = target.noise.known is None and not prior.noise_scaled
+    if may_conflict and target.family.is_least_squares:
         return _survey(target, strategy, jax.random.fold_in(keys[0], 3), ranks)
     starts = jax.vmap(neutral_start, (None, 0))(target, keys)
     # A default scale follows the data. A heavy tail or a hyperprior of the user's may not.
-    if request.prior.scale is not None and (prior.learns_scale or prior.local_scale() is not None):
+    flexible = prior.learns_scale or prior.local_scale() is not None or may_conflict
+    if flexible and not default_scale:
 
         def alternate(start: Start, rank: Array) -> Start:
             pick = rank % 2 == 0
@@ -74,9 +76,9 @@ def choose_starts(
 
 
 def _total_squares(target: Target) -> Array:
-    if target.family.quadratic:
+    if target.family.is_location:
         return target.y_squares
-    return jnp.asarray(len(target.y) * target.family.latent_variance, target.Z.dtype)
+    return target.n * target.family.latent_variance
 
 
 def _scale_of_the_data(target: Target, log_sigma: Array) -> Array:
@@ -88,7 +90,7 @@ def _scale_of_the_data(target: Target, log_sigma: Array) -> Array:
 
 def neutral_start(target: Target, key: Array) -> Start:
     """No effects, and scales scattered about where X explains half of the variance."""
-    prior, noise, (n, p) = target.prior, target.noise, target.Z.shape
+    prior, noise, n, p = target.prior, target.noise, target.n, target.Z.shape[1]
     shape, rate = noise.parameters()
     jitter = jax.random.normal(key, (2,))
     variance = (_total_squares(target) / 2 + 2 * rate) / (n + 2 * shape)
@@ -126,15 +128,12 @@ def _is_summit(height: Array) -> Array:
     return jnp.any(climbed & (steps >= steps[:, None]) & (since - height < _WORTH_A_START), 0)
 
 
-def _survey(target: Target, strategy: str, key: Array, ranks: Array) -> tuple[Start, Survey]:
-    noise, dof = target.noise, len(target.y) - target.basis.shape[1]
+def _survey(target: Target, strategy: Strategy, key: Array, ranks: Array) -> tuple[Start, Survey]:
+    noise, dof = target.noise, target.dof
     shape, rate = noise.parameters()
-    sampler = GibbsSampler.build(target, strategy, 0)
-    system = sampler.system
-    assert system is not None
     # Told that σ is known, the sampler leaves it wherever the ladder puts it.
-    held = sampler.target._replace(noise=NoisePrior(known=jnp.ones(())))
-    sampler = dataclasses.replace(sampler, target=held)
+    sampler = GibbsSampler.build(target._replace(noise=NoisePrior(known=jnp.ones(()))), strategy, 0)
+    system = sampler.system
 
     def likeliest(squares: Array) -> Array:
         return 0.5 * jnp.log((squares + 2 * rate) / (dof + 2 * shape))
@@ -152,10 +151,10 @@ def _survey(target: Target, strategy: str, key: Array, ranks: Array) -> tuple[St
     def climb(state: GibbsState, squares: Array, new: Array) -> Array:
         """The log of the weight for a step. It varies far less with θ integrated out."""
         old = state.scales.log_sigma
-        if strategy == "coordinate":
+        if strategy.form is None:
             return gain(squares, old, new)
         spread = state.scales.over_sigma(target.prior) * jnp.sqrt(state.variances)
-        form = systems.FORMS[strategy](system, spread)
+        form = strategy.form(system, spread)
         factors = lax.map(form.factorise, jnp.exp(jnp.array([0, old - new])))
         worse = jnp.diff(factors.half_logdet + factors.misfit * jnp.exp(-2 * new) / 2)[0]
         return gain(system.floor + factors.misfit[0], old, new) - worse
@@ -163,7 +162,7 @@ def _survey(target: Target, strategy: str, key: Array, ranks: Array) -> tuple[St
     def sweep(state: GibbsState, step: tuple[Array, ...]) -> tuple[GibbsState, tuple]:
         log_sigma, following, key = step
         state = state._replace(scales=state.scales._replace(log_sigma=log_sigma))
-        state = sampler.sweep(state, sampler.roll(key), jnp.int32(0))
+        state = sampler.sweep(state, sampler.draw_randoms(key), jnp.int32(0))
         residual = system.y - systems.fitted(system, state.theta)
         squares = system.floor + residual @ residual
         visit = Start(*state.scales, state.variances, state.theta)
@@ -204,7 +203,7 @@ def _survey(target: Target, strategy: str, key: Array, ranks: Array) -> tuple[St
     deficit = jnp.fmax(behind(down), behind(up)[::-1])
     # Judging a narrow mode from half a step away can misjudge it, and its rival, by this much.
     deficit = jnp.maximum(deficit - dof * jnp.asarray(jnp.gradient(ladder)) ** 2 / 2, 0)
-    if strategy == "coordinate" and target.prior.local_scale() is None:
+    if strategy.form is None and target.prior.local_scale() is None:
         # Where X can fit y, these weights are too noisy to rule out the plateau at small σ.
         deficit = jnp.where((system.floor > 0) | _is_summit(down), deficit, jnp.inf)
     kept = deficit < jnp.nanmin(deficit) + _WORTH_A_START

@@ -1,0 +1,100 @@
+"""What a matrix of predictors must be able to do."""
+
+import abc
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.pytrees import Pytree
+
+
+class Standardised(NamedTuple):
+    """Columns of weighted norm 1, or zero if not ``usable``, and what was taken out of them."""
+
+    design: "Design"
+    mean: Array
+    norms: Array
+    usable: Array
+
+
+class Design(Pytree, abc.ABC):
+    """A matrix X that need not be held as an array. The mode's functions take one in place of X.
+
+    A subclass gives the five abstract members in JAX, and holds its arrays in annotated attributes.
+    Centring and scaling are then implicit.
+    """
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """(n, p)."""
+
+    @abc.abstractmethod
+    def times(self, coef: Array) -> Array:
+        """X coef, for each vector along the last axis."""
+
+    @abc.abstractmethod
+    def transpose_times(self, residual: Array) -> Array:
+        """Xᵀ residual, for each vector along the last axis."""
+
+    @abc.abstractmethod
+    def columns(self, members: Array) -> Array:
+        """X[:, members], as an array."""
+
+    @abc.abstractmethod
+    def squares(self, weights: Array, about: Array) -> Array:
+        """Σᵢ weightsᵢ (Xᵢⱼ − aboutⱼ)² for each column."""
+
+    def as_array(self) -> Array:
+        """All of the columns."""
+        return self.columns(xp.arange(self.shape[1]))
+
+    def gram(self, weights: Array) -> Array:
+        """Xᵀ diag(weights) X."""
+        return linalg.gram(xp.sqrt(weights)[:, None] * self.as_array())
+
+    def centred(self, weights: Array, enabled: Any) -> tuple["Design", Array]:
+        """The columns less their weighted means if ``enabled``, and what was subtracted."""
+        mean = xp.where(enabled, self.transpose_times(weights) / xp.sum(weights), 0)
+        return _Affine(self, mean, xp.ones_like(mean)), mean
+
+    def standardised(self, weights: Array, centre: Any, wanted: Array) -> Standardised:
+        """Columns that are constant, or not ``wanted``, become zero."""
+        _, mean = self.centred(weights, centre)
+        squares = self.squares(weights, mean)
+        # The rounding of a mean grows with the number of terms, and passes for spread.
+        rounding = 4 * np.sqrt(len(weights)) * xp.finfo(mean.dtype).eps * mean
+        constant = squares <= xp.sum(weights) * rounding**2
+        norms, usable = xp.sqrt(xp.where(constant, 1, squares)), ~constant & wanted
+        return Standardised(_Affine(self, mean, usable / norms), mean, norms, usable)
+
+
+class _Affine(Design):
+    """(X − mean) × factors, without forming it."""
+
+    inner: Design
+    mean: Array
+    factors: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.inner.shape
+
+    def times(self, coef: Array) -> Array:
+        coef = coef * self.factors
+        return self.inner.times(coef) - (coef @ self.mean)[..., None]
+
+    def transpose_times(self, residual: Array) -> Array:
+        total = xp.sum(residual, -1, keepdims=True)
+        return (self.inner.transpose_times(residual) - total * self.mean) * self.factors
+
+    def columns(self, members: Array) -> Array:
+        return (self.inner.columns(members) - self.mean[members]) * self.factors[members]
+
+    def squares(self, weights: Array, about: Array) -> Array:
+        factors = xp.where(self.factors == 0, 1, self.factors)
+        squares = factors**2 * self.inner.squares(weights, self.mean + about / factors)
+        return xp.where(self.factors == 0, xp.sum(weights) * about**2, squares)

@@ -1,0 +1,142 @@
+"""The options that the mode's functions share: how they are read, shown and documented."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from jax import Array
+
+from bayeslasso_jax.families import Family, get_family
+from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.inputs.data import as_data, require_something_to_fit
+from bayeslasso_jax.mode.lockstep.solver import Lockstep
+from bayeslasso_jax.mode.problem import Inputs
+from bayeslasso_jax.mode.sequential.solver import Sequential
+from bayeslasso_jax.mode.solver import Solver
+from bayeslasso_jax.numerics.precision import float_dtype, in_working_precision
+from bayeslasso_jax.numerics.tracing import is_traced
+from bayeslasso_jax.penalties import L1, Penalty
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_SOLVERS: dict[str, Solver] = {"sequential": Sequential(), "lockstep": Lockstep()}
+"""In order of preference."""
+
+OPTIONS = {
+    "l2": "the ridge penalty. It applies to every coefficient, whatever its penalty weight.",
+    "penalty_weights": "w, one per column. 0 frees a column from lam; infinity leaves it out.",
+    "sample_weight": "v, one per row. Not normalised: a weight of 2 is a repeated row.",
+    "fit_intercept": "whether to fit the unpenalised c.",
+    "standardize": "penalise columns scaled to unit variance. The result is in the units of X.",
+    "positive": "keep every coefficient at or above zero.",
+    "family": '"gaussian", "binomial" for y in {0, 1}, or a ``families.Family``.',
+    "penalty": "a ``penalties.Penalty``, in place of lam Σⱼ wⱼ|βⱼ|.",
+    "solver": '"sequential" (L1 only, and faster), "lockstep", or "auto" for the first that fits.',
+    "tol": "the largest duality gap, over the null objective: 1e-10, or 1e-5 in float32.",
+}
+
+
+def default_tol() -> float:
+    return 1e-10 if float_dtype() == np.float64 else 1e-5
+
+
+def read_inputs(
+    X: Any,
+    y: Any,
+    *,
+    l2: Any = 0.0,
+    penalty_weights: Any = None,
+    sample_weight: Any = None,
+    fit_intercept: Any = True,
+    standardize: Any = False,
+    positive: Any = False,
+    family: str | Family = "gaussian",
+    penalty: Penalty | None = None,
+    solver: str = "auto",
+    tol: Any = None,
+) -> Inputs:
+    """Check the ``OPTIONS``. X is searched for NaN only after a failure."""
+    family, penalty = get_family(family), _read_penalty(penalty, positive)
+    sample_weight = labels.match_rows("sample_weight", sample_weight, labels.row_index(X, y))
+    penalty_weights = labels.match_entries(
+        "penalty_weights", penalty_weights, labels.column_names(X)
+    )
+    if penalty_weights is not None:
+        penalty_weights = checks.as_numeric("penalty_weights", penalty_weights)
+    data = as_data(X, y, family, fit_intercept, penalty_weights)
+    n, p = data.X.shape
+    inputs = Inputs(
+        data,
+        family,
+        penalty,
+        _read_solver(solver, penalty),
+        checks.as_float("l2", l2),
+        _weights("penalty_weights", penalty_weights, p),
+        _weights("sample_weight", sample_weight, n),
+        _flag(fit_intercept),
+        _flag(standardize),
+        checks.as_float("tol", default_tol() if tol is None else tol, ()),
+    )
+    checks.require_non_negative("l2", inputs.l2)
+    checks.require_finite("l2", inputs.l2)
+    checks.require("l2", inputs.l2, lambda v: (v > 0) | ~v.any(), "all zero or all positive")
+    checks.require_finite("sample_weight", inputs.sample_weight)
+    checks.require_positive("tol", inputs.tol)
+    if not is_traced(inputs.sample_weight) and not np.asarray(inputs.sample_weight).any():
+        raise ValueError("sample_weight is zero for every row")
+    require_something_to_fit(data.y, inputs.sample_weight, family)
+    return inputs
+
+
+def _flag(value: Any) -> Any:
+    return checks.as_numeric("flag", value) != 0
+
+
+def _weights(name: str, weights: Any, size: int) -> Array:
+    weights = checks.as_float(name, np.ones(size) if weights is None else weights, (size,))
+    checks.require_non_negative(name, weights)
+    return weights
+
+
+def _read_penalty(penalty: Any, positive: Any) -> Penalty:
+    if penalty is None:
+        return L1(_flag(positive))
+    if not isinstance(penalty, Penalty):
+        raise ValueError(f"penalty must be an instance of penalties.Penalty, but it is {penalty!r}")
+    if is_traced(positive) or positive:
+        raise ValueError("positive is for the default penalty; make it part of your own penalty")
+    return in_working_precision(penalty)
+
+
+def _read_solver(name: Any, penalty: Penalty) -> Solver:
+    if name not in (names := ["auto", *_SOLVERS]):
+        raise ValueError(f"solver must be one of {names}, but it is {name!r}")
+    for key, solver in _SOLVERS.items():
+        if name in ("auto", key) and solver.takes(penalty):
+            return solver
+    raise ValueError(f'solver={name!r} cannot solve {type(penalty).__name__}; use "auto"')
+
+
+def takes_options(fn: Callable[P, R]) -> Callable[P, R]:
+    """Show and document the ``OPTIONS`` in place of ``**options``, and refuse any others."""
+    signature = inspect.signature(fn)
+    parameters = {k: v for k, v in signature.parameters.items() if v.kind != v.VAR_KEYWORD}
+    added = [name for name in OPTIONS if name not in parameters]
+    parameters |= {name: inspect.signature(read_inputs).parameters[name] for name in added}
+
+    @functools.wraps(fn)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        for name in kwargs.keys() - parameters.keys():
+            hint = "".join(f". Did you mean {s!r}?" for s in get_close_matches(name, parameters, 1))
+            raise TypeError(f"{fn.__name__}() got an unexpected keyword argument {name!r}{hint}")
+        return fn(*args, **kwargs)
+
+    vars(call)["__signature__"] = signature.replace(parameters=list(parameters.values()))
+    lines = "".join(f"\n    {name}: {OPTIONS[name]}" for name in added)
+    call.__doc__ = re.sub(r"(?=\n\nReturns:)", lines, inspect.getdoc(fn) or "", count=1)
+    return call

@@ -1,0 +1,189 @@
+"""What gets compiled. Under a trace everything does; a direct call compiles as little as it can.
+
+Work whose cost follows the data's shape is ``portable``, and a direct call does it in NumPy. The
+loops are ``compiled``, for inputs that are padded to one of a few sizes, and are kept on disk.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+
+from bayeslasso_jax.numerics import arrays, precision, store
+from bayeslasso_jax.numerics.progress import notice
+from bayeslasso_jax.numerics.pytrees import describe
+from bayeslasso_jax.numerics.tracing import is_traced, precise, runs_in_lockstep
+
+R = TypeVar("R")
+
+_WAITING = "Compiling for data of about this size. The program is kept for next time."
+_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}
+"""JAX 0.10 still has an older code generator, which takes little more than half as long."""
+_lock = threading.Lock()
+
+
+def padded_size(size: int, least: int, doubling_until: int, steps: int) -> int:
+    """The next of: ``least``, its doublings up to a point, and then ``steps`` sizes to a doubling.
+
+    Padding costs a small problem less than a compilation would, and a large one more.
+    """
+    if size <= least:
+        return least
+    power = 1 << (size - 1).bit_length()
+    step = power if power <= doubling_until else power // 2 // steps
+    return -(-size // step) * step
+
+
+class _Entry(NamedTuple):
+    program: Future
+    shapes: Any
+
+    def wait(self) -> Any:
+        if not self.program.done():
+            with notice(_WAITING):
+                self.program.exception()
+        return self.program.result()
+
+
+class Program(Generic[R]):
+    """``jax.jit`` with full-precision matrix products, whose direct calls go through the store.
+
+    Static arguments are passed by keyword.
+    """
+
+    def __init__(self, fn: Callable[..., R], static_argnames: tuple[str, ...]) -> None:
+        @functools.wraps(fn)
+        def traced(*args: Any, **kwargs: Any) -> R:
+            with arrays.in_numpy(False), precision.tracing():
+                return precise(fn)(*args, **kwargs)
+
+        functools.update_wrapper(self, fn)
+        self._name, self._static = f"{fn.__module__}.{fn.__qualname__}", static_argnames
+        self._traced, self._jitted = traced, jax.jit(traced, static_argnames=static_argnames)
+        self._programs: dict[Any, _Entry] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> R:
+        entry, leaves = self._find(args, kwargs)
+        result = self._jitted(*args, **kwargs) if entry is None else entry.wait()(*leaves)
+        return precision.on_host(result) if arrays.uses_numpy() else result
+
+    def prepare(self, *args: Any, **kwargs: Any) -> R | None:
+        """Begin to compile for such a call, whose arrays may be given by their shapes alone.
+
+        Returns the shapes of the result if there is a wait, so that the next program can begin too.
+        """
+        entry, _ = self._find(args, kwargs)
+        return None if entry is None or entry.program.done() else entry.shapes
+
+    def ready(self, *args: Any) -> tuple[Callable[..., R], R]:
+        """A function that any thread may call on such arguments, and the shapes of its result."""
+        entry, _ = self._find(args, {})
+        if entry is None:
+            program = self._jitted.lower(*args).compile()
+            return program, program.out_info
+        program = entry.wait()
+        return lambda *args: program(*jax.tree.leaves(args)), entry.shapes
+
+    def _find(self, args: tuple, kwargs: dict[str, Any]) -> tuple[_Entry | None, list]:
+        """The stored program and its arguments, or None where ``jit`` must do the job."""
+        if not precision.in_direct_call() or not _is_plain_context():
+            return None, []
+        static = {name: kwargs[name] for name in self._static if name in kwargs}
+        rest = {name: value for name, value in kwargs.items() if name not in static}
+        leaves, structure = jax.tree.flatten((args, rest))
+        if not all(map(_is_on_default_device, leaves)):
+            return None, []
+        shapes = tuple([(getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves])
+        key = (structure, *static.items(), shapes, jax.config.jax_threefry_partitionable)  # type: ignore[attr-defined]
+        if key not in self._programs:
+            if (words := describe((structure, *static.items()))) is None:
+                return None, []
+            # Two threads that need one program must not both compile it.
+            with _lock:
+                if key not in self._programs:
+                    name = store.key_for(f"{self._name} {words} {shapes}")
+                    self._programs[key] = self._obtain(name, structure, leaves, static)
+        return self._programs[key], leaves
+
+    def _obtain(self, name: str, structure: Any, leaves: list, static: dict[str, Any]) -> _Entry:
+        if (stored := store.load(name)) is not None:
+            done: Future = Future()
+            done.set_result(stored)
+            return _Entry(done, stored.out_info)
+
+        def flat(*leaves: Any) -> R:
+            args, kwargs = jax.tree.unflatten(structure, leaves)
+            return self._traced(*args, **kwargs, **static)
+
+        flat.__name__ = self._traced.__name__
+        # JAX's settings belong to a thread, so only XLA's part goes to another.
+        lowered, worker = jax.jit(flat).lower(*leaves), ThreadPoolExecutor(1)
+        pending = worker.submit(_compile, lowered, name)
+        worker.shutdown(wait=False)
+        return _Entry(pending, lowered.out_info)
+
+
+def _compile(lowered: Any, name: str) -> Any:
+    """A program that JAX's own cache supplied would be stored without its machine code."""
+    events: list[str] = []
+
+    def listen(event: str, **_: Any) -> None:
+        events.append(event)
+
+    jax.monitoring.register_event_listener(listen)
+    try:
+        program = lowered.compile(compiler_options=_OPTIONS)
+    finally:
+        jax.monitoring.unregister_event_listener(listen)
+    if not any(event.endswith("/cache_hits") for event in events):
+        store.save(name, program)
+    return program
+
+
+def _is_plain_context() -> bool:
+    """Whether the caller has left JAX to place and run programs in its usual way."""
+    config: Any = jax.config
+    debugging = config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs
+    placed = config.jax_default_device is not None or not jax.sharding.get_abstract_mesh().empty
+    return not (debugging or placed)
+
+
+def _is_on_default_device(leaf: Any) -> bool:
+    if not isinstance(leaf, jax.Array):
+        return True
+    return not isinstance(leaf, jax.core.Tracer) and leaf.devices() == {jax.local_devices()[0]}
+
+
+def compiled(*static_argnames: str) -> Callable[[Callable[..., R]], Program[R]]:
+    """For a function in JAX. Called from NumPy code, it returns NumPy."""
+    return lambda fn: Program(fn, static_argnames)
+
+
+def runs_in_numpy(tree: Any) -> bool:
+    """Whether this is a direct call on a CPU, with parts that are all written for ``xp``."""
+    if not precision.in_direct_call() or runs_in_lockstep():
+        return False
+    return describe(jax.tree.structure(tree)) is not None and not is_traced(tree)
+
+
+def portable(*static_argnames: str) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    """For a function written with ``arrays.xp``: NumPy if ``runs_in_numpy``, and else compiled."""
+
+    def decorate(fn: Callable[..., R]) -> Callable[..., R]:
+        program = Program(fn, static_argnames)
+
+        @functools.wraps(fn)
+        def call(*args: Any, **kwargs: Any) -> R:
+            if arrays.uses_numpy():
+                return fn(*args, **kwargs)
+            if not runs_in_numpy(args):
+                return program(*args, **kwargs)
+            with arrays.in_numpy():
+                return fn(*precision.on_host(args), **kwargs)
+
+        return call
+
+    return decorate

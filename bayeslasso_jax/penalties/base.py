@@ -1,0 +1,124 @@
+"""What a penalty must say about itself."""
+
+import abc
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.pytrees import Pytree
+
+
+class Penalty(Pytree, abc.ABC):
+    """A convex penalty that is least at zero, where it is zero. It may include constraints.
+
+    A subclass gives ``value``, ``prox`` and ``dual_norm`` in JAX, for one vector of coefficients.
+    ``thresholds`` is lam times the penalty weights, one per column. The prox's Jacobian, and with
+    it the set of active coefficients, comes from differentiating ``prox``. Annotated attributes are
+    parameters: they are set by the constructor, traced, and can be differentiated.
+    """
+
+    @abc.abstractmethod
+    def value(self, coef: Array, thresholds: Array) -> Array:
+        """The penalty, a single number. ``coef`` meets the constraints, so leave those out."""
+
+    @abc.abstractmethod
+    def prox(self, point: Array, thresholds: Array, steps: Array) -> Array:
+        """The coef that minimises value + Σ (coefⱼ − pointⱼ)²/(2 stepsⱼ) within the constraints."""
+
+    @abc.abstractmethod
+    def dual_norm(self, gradient: Array) -> Array:
+        """For each column, the least threshold that holds it at zero against this gradient.
+
+        The gradient points downhill.
+        """
+
+    def conjugate(self, gradient: Array, thresholds: Array) -> Array:
+        """The greatest gradient · coef − value within the constraints; it may be infinite.
+
+        A norm can leave this as it is. A penalty with bounds or curvature must give it.
+        """
+        return jnp.asarray(jnp.inf)
+
+    def allowed_steps(self, steps: Array) -> Array:
+        """Steps no longer than these that ``prox`` can take, such as the least of each group."""
+        return steps
+
+    def project(self, coef: Array) -> Array:
+        """The nearest point within the constraints."""
+        return self.prox(coef, xp.zeros_like(coef), xp.full_like(coef, xp.finfo(coef.dtype).tiny))
+
+    def duality_gap(
+        self, coef: Array, gradient: Array, thresholds: Array, slack: Array
+    ) -> tuple[Array, Array]:
+        """The factor that makes the gradient feasible, and the penalty's share of the gap there.
+
+        Feasibility is judged with the thresholds raised by ``slack``.
+        """
+        loose = xp.maximum(thresholds + slack, 0)
+        conjugate, size = self.conjugate(gradient, loose), self.dual_norm(gradient)
+        feasible = xp.isfinite(conjugate)
+        # Once it is shrunk into the dual ball, a gradient has a conjugate of zero.
+        shrink = xp.where(feasible, 1, xp.min(xp.where(size > loose, loose / size, 1)))
+        total = self.value(coef, thresholds) + xp.where(feasible, conjugate, 0)
+        return shrink, abs(total - shrink * gradient @ coef)
+
+    def within_bounds(self, coef: Array, norms: Array) -> Array:
+        """``coef`` is a solution over its columns' ``norms``. Undo any overshoot from rounding."""
+        return coef
+
+    def in_units(self, units: Array) -> "Penalty":
+        """The penalty of ``units * coef``, for thresholds that are multiplied by ``units`` too.
+
+        The result also takes stacks of vectors.
+        """
+        return _Rescaled(self, units)
+
+
+class _Rescaled(Penalty):
+    penalty: Penalty
+    units: Array
+
+    def _own(self, thresholds: Array) -> Array:
+        """Kept finite, so that they may be multiplied by a step or by a zero coefficient."""
+        return jnp.minimum(thresholds / self.units, jnp.finfo(self.units.dtype).max ** 0.7)
+
+    def value(self, coef: Array, thresholds: Array) -> Array:
+        value = _stacked(self.penalty.value, "(p),(p)->()")
+        return value(coef * self.units, self._own(thresholds))
+
+    def prox(self, point: Array, thresholds: Array, steps: Array) -> Array:
+        prox = _stacked(self.penalty.prox, "(p),(p),(p)->(p)")
+        return prox(point * self.units, self._own(thresholds), steps * self.units**2) / self.units
+
+    def dual_norm(self, gradient: Array) -> Array:
+        return _stacked(self.penalty.dual_norm, "(p)->(p)")(gradient / self.units) * self.units
+
+    def conjugate(self, gradient: Array, thresholds: Array) -> Array:
+        conjugate = _stacked(self.penalty.conjugate, "(p),(p)->()")
+        return conjugate(gradient / self.units, self._own(thresholds))
+
+    def project(self, coef: Array) -> Array:
+        return _stacked(self.penalty.project, "(p)->(p)")(coef * self.units) / self.units
+
+    def within_bounds(self, coef: Array, norms: Array) -> Array:
+        # Only a penalty on the columns as given has bounds that a caller can compare with.
+        as_given = jnp.abs(self.units * norms - 1) < 4 * jnp.finfo(coef.dtype).eps
+        scaled = coef * jnp.where(as_given, 1, self.units * norms)
+        projected = _stacked(self.penalty.project, "(p)->(p)")(scaled)
+        return coef + jax.lax.stop_gradient(jnp.where(as_given, projected - coef, 0))
+
+    def allowed_steps(self, steps: Array) -> Array:
+        return self.penalty.allowed_steps(steps * self.units**2) / self.units**2
+
+    def duality_gap(
+        self, coef: Array, gradient: Array, thresholds: Array, slack: Array
+    ) -> tuple[Array, Array]:
+        gap = _stacked(super().duality_gap, "(p),(p),(p),(p)->(),()")
+        return gap(coef, gradient, thresholds, jnp.broadcast_to(slack, coef.shape))
+
+
+def _stacked(fn: Callable, signature: str) -> Callable:
+    return jnp.vectorize(fn, signature=signature)

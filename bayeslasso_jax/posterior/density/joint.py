@@ -1,0 +1,72 @@
+"""The log joint density, written once, as a NumPyro program."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpyro
+from jax import Array
+
+from bayeslasso_jax.families import Family
+from bayeslasso_jax.posterior.density.noise import NoisePrior, NoiseVariance
+from bayeslasso_jax.posterior.density.whitening import Affine, Coefficients, Geometry
+from bayeslasso_jax.priors import Prior
+
+
+def joint(
+    prior: Prior,
+    noise: NoisePrior,
+    family: Family,
+    predictor: Callable[[Array], Array],
+    y: Array | None,
+    *,
+    offset: Any = 0.0,
+    weights: Array | None = None,
+    geometry: Geometry | None = None,
+) -> Array:
+    """The sites of the parameters and of y, whose linear predictor is returned.
+
+    That is ``predictor(coef) + offset``, and each row counts ``weights`` times. The density is
+    normalised but for its flat and tapered parts.
+    """
+    sigma, coef = sample_parameters(prior, noise, family, geometry)
+    eta = predictor(coef) + offset
+    with numpyro.plate("rows", eta.shape[-1]), _weighted(weights):
+        numpyro.sample("y", family.distribution(eta, sigma), obs=y)
+    return eta
+
+
+def _weighted(weights: Array | None) -> Any:
+    return contextlib.nullcontext() if weights is None else numpyro.handlers.scale(scale=weights)
+
+
+def sample_parameters(
+    prior: Prior,
+    noise: NoisePrior,
+    family: Family,
+    geometry: Geometry | None = None,
+) -> tuple[Array, Array]:
+    """The sites of σ, the scales and the coefficients: whitened if there is a ``geometry``."""
+    if noise.known is not None:
+        sigma2: Any = noise.known
+    else:
+        sigma2 = numpyro.sample("sigma2", NoiseVariance(noise))
+    sigma: Any = numpyro.deterministic("sigma", jnp.sqrt(sigma2))
+    scale = numpyro.sample("scale", prior.scale) if prior.learns_scale else prior.scale
+    scale = numpyro.deterministic("coef_scale", scale * sigma if prior.noise_scaled else scale)
+
+    flat, unit, local = prior.weights == 0, prior.unit(), prior.local_scale()
+    widths = scale / jnp.where(flat, 1, prior.weights)
+    if local is not None:
+        widths *= numpyro.sample("local_scales", local.expand(flat.shape).to_event(1))
+    affine = None
+    if geometry is not None:
+        noise_sd, unit_sd = sigma * math.sqrt(family.latent_variance), jnp.sqrt(unit.variance)
+        spread = jnp.where(flat, noise_sd, unit_sd * widths)
+        affine = Affine.diagonal(spread)
+        if local is None:
+            affine = Affine.ridge_posterior(spread, geometry, unit_sd * scale, noise_sd)
+    coef: Any = numpyro.sample("coef", Coefficients(unit, widths, flat, affine))
+    return sigma, coef

@@ -1,0 +1,135 @@
+"""The updates of θ and γ, and of the latent variables that make them Gaussian."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.numerics.pytrees import static
+from bayeslasso_jax.posterior.density.target import Length, Target
+from bayeslasso_jax.posterior.gibbs import moves, scales, systems
+from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
+from bayeslasso_jax.posterior.gibbs.systems import Form, System
+from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
+
+
+class Augment(Update):
+    """Draw the precisions that make the outcome Gaussian, and set up that regression."""
+
+    strategy: Any
+
+    def needs(self, target: Target) -> Needs:
+        return Needs(key=True)
+
+    def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
+        target = sweep.target
+        eta = target.Z @ sweep.theta + target.basis @ sweep.gamma
+        precision, outcome = target.family.augment(randoms.key, target.y, eta, sweep.scales.sigma)
+        root = jnp.sqrt(precision * target.row_weights())[:, None]
+        Z, basis, y = root * target.Z, root * target.basis, root[:, 0] * outcome
+        lower = linalg.cholesky(linalg.gram(basis))
+        across = linalg.solve_lower(lower, basis.T)
+        x_overlap, y_overlap = across @ Z, across @ y
+        system = System(Z - across.T @ x_overlap, y - y_overlap @ across, jnp.zeros(()))
+
+        def gamma_given(theta: Array, noise: Array) -> Array:
+            return linalg.solve_upper(lower, y_overlap - x_overlap @ theta + noise)
+
+        return sweep._replace(
+            system=self.strategy.precompute(system), gamma_given=gamma_given
+        ), None
+
+
+class Block(Update):
+    """Update the scale and σ with θ integrated out, then draw all of θ at once.
+
+    The local variances are held fixed in units of the scale. Its state is the scale's step size.
+    """
+
+    form: type[Form] = static()
+
+    def _most_moves(self, target: Target) -> int:
+        return self.form.most_moves * scales.can_collapse(target)
+
+    def needs(self, target: Target) -> Needs:
+        # One set of variates goes to the current point, and one to σ.
+        return Needs(self.form.normals(target), moves=self._most_moves(target) + 2)
+
+    def start(self, target: Target) -> Array:
+        return moves.first_step()
+
+    def _moves_now(self, target: Target, step: Array, iteration: Array) -> Array:
+        """Each move costs a factorisation, which matters less the dearer the matrix was to form.
+
+        The tuned step shows how much wider the scale's posterior is than its law given θ. If not by
+        much, the update given θ does most of the work, and every fourth sweep is enough. Under
+        about 32 columns a factorisation is too cheap to be worth saving.
+        """
+        p = target.columns.true
+        count = jnp.minimum(jnp.maximum(jnp.round(p / target.n / 4), 1), self._most_moves(target))
+        narrow = (step**2 * p < 25) & (p >= 32) & target.prior.learns_scale
+        return jnp.where(narrow & (iteration % 4 > 0), 0, count.astype(jnp.int32))
+
+    def step(self, sweep: Sweep, own: Array, randoms: Randoms) -> tuple[Sweep, Array]:
+        target, system, variates = sweep.target, sweep.system, randoms.moves
+        form, count = (
+            self.form(system, sweep.spread()),
+            self._moves_now(target, own, sweep.iteration),
+        )
+        now, factor, stretch, taken = scales.collapse(
+            target, form, sweep.scales, own, variates, count
+        )
+        now = scales.draw_collapsed_sigma(
+            target, now, system.floor + factor.misfit, variates.at(-1)
+        )
+        theta = target.masked(form.draw(factor, stretch, now.sigma, randoms.normals), 0)
+        own = moves.adapt(own, taken / jnp.maximum(count, 1), sweep.adaptation_rate * (count > 0))
+        residual, failed = system.y - systems.fitted(system, theta), sweep.failed | ~factor.sound
+        return sweep._replace(theta=theta, scales=now, residual=residual, failed=failed), own
+
+
+class Coordinates(Update):
+    """Draw each θⱼ in turn, given the rest."""
+
+    def needs(self, target: Target) -> Needs:
+        return Needs((target.columns,))
+
+    def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
+        system = sweep.system
+        residual = system.y - systems.fitted(system, sweep.theta)
+        theta, residual = systems.coordinate_sweep(
+            system, sweep.spread(), sweep.scales.sigma, sweep.theta, residual, randoms.normals[0]
+        )
+        return sweep._replace(theta=sweep.target.masked(theta, 0), residual=residual), None
+
+
+class Unshrunk(Update):
+    """Draw γ given θ."""
+
+    def needs(self, target: Target) -> Needs:
+        return Needs((Length(target.basis.shape[1], target.basis.shape[1]),))
+
+    def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
+        gamma = sweep.gamma_given(sweep.theta, sweep.scales.sigma * randoms.normals[0])
+        return sweep._replace(gamma=gamma), None
+
+
+class LocalVariances(Update):
+    """Draw the variances that make the prior Gaussian."""
+
+    def needs(self, target: Target) -> Needs:
+        prior = target.prior
+        return Needs((target.columns,) * prior.normals, (target.columns,) * prior.uniforms)
+
+    def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
+        target = sweep.target
+        u = sweep.theta / sweep.scales.absolute(target.prior)
+        variances = target.masked(self.draw(target, u, sweep.variances, randoms), 1)
+        failed = sweep.failed | ~jnp.isfinite(jnp.sum(variances))
+        variances = jnp.maximum(variances, jnp.finfo(u.dtype).tiny ** 0.5)
+        return sweep._replace(variances=variances, failed=failed), None
+
+    def draw(self, target: Target, u: Array, previous: Array, randoms: Randoms) -> Array:
+        normal, uniform = (jnp.reshape(jnp.array(rows), (-1, len(u))) for rows in randoms[:2])
+        return target.prior.draw_variances(u, previous, normal, uniform)

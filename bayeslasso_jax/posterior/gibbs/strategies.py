@@ -1,0 +1,115 @@
+"""Three ways to draw θ, and the sweep that goes with each.
+
+Where θ can be integrated out, the scales are updated both with and without it. Interweaving the
+two views helps wherever either is slow.
+"""
+
+import abc
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from bayeslasso_jax.families import Family
+from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.numerics.programs import padded_size
+from bayeslasso_jax.numerics.pytrees import Pytree
+from bayeslasso_jax.posterior.density.target import Target
+from bayeslasso_jax.posterior.gibbs import coefficients, scales, systems
+from bayeslasso_jax.posterior.gibbs.systems import Form, System
+from bayeslasso_jax.posterior.gibbs.update import Update
+
+_BLOCK = 64
+
+
+class Strategy(Pytree, abc.ABC):
+    form: ClassVar[type[Form] | None] = None
+    """How θ is integrated out, if it can be."""
+
+    @abc.abstractmethod
+    def side(self, n: int, p: int) -> int:
+        """The size of the matrix that each chain factorises."""
+
+    def default_thin(self, family: Family) -> int:
+        return 1
+
+    def precompute(self, system: System) -> System:
+        return system
+
+    def padded_shape(self, rows: int, columns: int) -> tuple[int, int]:
+        """The program that serves this shape. The longer the run, the less padding it can bear."""
+        # A square matrix is the usual one, and its few sizes are soon all in the store.
+        steps = 16 if rows * columns > 300_000 else 4 if rows == columns else 8
+        return padded_size(rows, 12, 64, steps), padded_size(columns, 12, 64, steps)
+
+    def updates(self, target: Target) -> list[Update]:
+        prior, augments = target.prior, not target.family.is_least_squares
+        collapses = self.form is not None
+        sweep: list[Update] = [coefficients.Augment(self)] * augments
+        sweep.append(coefficients.Block(self.form) if self.form else coefficients.Coordinates())
+        if target.noise.known is None and not (collapses and prior.noise_scaled):
+            sweep.append(scales.NoiseGivenCoefficients())
+        sweep.append(coefficients.Unshrunk())
+        if prior.learns_scale:
+            sweep += [scales.Stretch()] * (augments or not collapses)
+            sweep.append(scales.ScaleGivenCoefficients(cautious=not collapses))
+        return prior.gibbs_updates([*sweep, coefficients.LocalVariances()])
+
+
+class Gram(Strategy):
+    form = systems.GramForm
+
+    def side(self, n: int, p: int) -> int:
+        return p
+
+    def precompute(self, system: System) -> System:
+        return system._replace(gram=linalg.gram(system.Z), cross=system.y @ system.Z)
+
+
+class Kernel(Strategy):
+    form = systems.KernelForm
+
+    def side(self, n: int, p: int) -> int:
+        return n
+
+    def default_thin(self, family: Family) -> int:
+        """With so many columns classes are separable, and an augmented chain moves slowly."""
+        return 1 if family.is_least_squares else 2
+
+
+class Coordinate(Strategy):
+    def side(self, n: int, p: int) -> int:
+        return 0
+
+    def default_thin(self, family: Family) -> int:
+        return 4
+
+    def precompute(self, system: System) -> System:
+        n, p = system.Z.shape
+        size = min(p, _BLOCK)
+        blocks = jnp.pad(system.Z.T, ((0, -p % size), (0, 0))).reshape(-1, size, n)
+        return system._replace(Z=blocks, gram=blocks @ blocks.mT)
+
+
+_NAMED: dict[str, Strategy] = {"gram": Gram(), "kernel": Kernel(), "coordinate": Coordinate()}
+
+
+def default_strategy(n: int, p: int) -> Strategy:
+    """Factorise the smaller side, unless both are so large that single-site sweeps win.
+
+    Those mix more slowly the further p exceeds n, and on tall data the more the columns are
+    correlated, so they must save a great deal to be chosen.
+    """
+    if p <= n:
+        return Gram() if p <= 1000 else Coordinate()
+    return Coordinate() if n >= 400 and p / n <= n / 100 else Kernel()
+
+
+def read_strategy(name: str | None, n: int, p: int, family: Family) -> Strategy:
+    if name is not None and name not in tuple(_NAMED):
+        raise ValueError(f"strategy must be one of {tuple(_NAMED)}, but it is {name!r}")
+    if not family.can_augment():
+        raise ValueError(
+            f"The Gibbs sampler needs a family with an augment method, and {type(family).__name__} "
+            'has none. Add one, or use sample(method="nuts").'
+        )
+    return default_strategy(n, p) if name is None else _NAMED[name]

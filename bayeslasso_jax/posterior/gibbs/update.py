@@ -1,0 +1,79 @@
+"""One update of a Gibbs sweep, and what the updates of a sweep share."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from bayeslasso_jax.numerics.pytrees import Pytree
+from bayeslasso_jax.posterior.density.target import Target
+from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
+from bayeslasso_jax.posterior.gibbs.systems import System
+from bayeslasso_jax.priors import Prior
+
+
+class Scales(NamedTuple):
+    log_scale: Array
+    log_sigma: Array
+
+    @property
+    def sigma(self) -> Array:
+        return jnp.exp(self.log_sigma)
+
+    def absolute(self, prior: Prior) -> Array:
+        """The prior's scale in the units of θ."""
+        return jnp.exp(self.log_scale + prior.noise_scaled * self.log_sigma)
+
+    def over_sigma(self, prior: Prior) -> Array:
+        """The prior's scale in units of σ, which is all that a factorisation depends on."""
+        return jnp.exp(self.log_scale - (not prior.noise_scaled) * self.log_sigma)
+
+    def shifted(self, scale_shift: Any, sigma_shift: Any) -> "Scales":
+        return Scales(self.log_scale + scale_shift, self.log_sigma + sigma_shift)
+
+
+class Sweep(NamedTuple):
+    """A sweep in progress. The first five fields go on to the next one."""
+
+    theta: Array
+    gamma: Array
+    variances: Array
+    scales: Scales
+    failed: Array
+    target: Target
+    iteration: Array
+    adaptation_rate: Array
+    """Zero after the warm-up."""
+    system: System
+    """The Gaussian regression for θ, with γ integrated out."""
+    gamma_given: Callable[[Array, Array], Array]
+    """γ, from θ and normal numbers of variance σ²."""
+    residual: Any = None
+    """Of the system, once θ has been drawn."""
+
+    def spread(self) -> Array:
+        """The prior sd of each θⱼ over σ."""
+        return self.scales.over_sigma(self.target.prior) * jnp.sqrt(self.variances)
+
+    def squares(self) -> Array:
+        return self.system.floor + self.residual @ self.residual
+
+
+class Update(Pytree, abc.ABC):
+    """A move that leaves the posterior invariant."""
+
+    @abc.abstractmethod
+    def needs(self, target: Target) -> Needs:
+        """The random numbers for one step."""
+
+    def start(self, target: Target) -> Any:
+        """The update's own state, such as a step size or a latent variable."""
+
+    @abc.abstractmethod
+    def step(self, sweep: Sweep, own: Any, randoms: Randoms) -> tuple[Sweep, Any]: ...
+
+    def report(self, own: Any) -> dict[str, Array]:
+        """Extra draws for ``Posterior.latent``: single numbers, or one for each column."""
+        return {}

@@ -1,0 +1,143 @@
+"""How well each row would have been predicted, had it been left out."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from bayeslasso_jax.posterior.questions import diagnostics, pareto
+from bayeslasso_jax.posterior.questions.draws import Draws
+
+
+class _Estimate(NamedTuple):
+    elpd: float
+    se: float
+
+
+class Difference(_Estimate):
+    """The pair (``elpd``, ``se``) of one model less another. ``reliable`` if both estimates are."""
+
+    reliable = True
+
+    def __repr__(self) -> str:
+        text = f"elpd difference {self.elpd:.1f} ± {self.se:.1f}; above 0 favours the first model."
+        return text + " NOT reliable: see each model's loo()." * (not self.reliable)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Loo:
+    """Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017).
+
+    Attributes:
+        elpd, se: the summed log predictive density, higher for a better model, and its error.
+        p_loo: the effective number of parameters.
+        pointwise: each row's term of ``elpd``.
+        pareto_k, good_k: each row's diagnostic, and the level above which it is not to be trusted.
+        mixed: whether the chains had mixed. If not, no row is to be trusted.
+        y, discrete: the outcomes, and whether they are counted; ``difference`` compares them.
+    """
+
+    elpd: float
+    se: float
+    p_loo: float
+    pointwise: np.ndarray
+    pareto_k: np.ndarray
+    good_k: float
+    mixed: bool
+    y: np.ndarray
+    discrete: bool
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the chains had mixed, and every Pareto k is good."""
+        return self.mixed and bool(np.all(self.pareto_k <= self.good_k))
+
+    def difference(self, other: "Loo") -> Difference:
+        """Compare two models of the same outcomes.
+
+        Args:
+            other: the other model's ``Loo``.
+
+        Returns:
+            This model's elpd less the other's, and the standard error of that.
+        """
+        if self.discrete != other.discrete:
+            raise ValueError(
+                "The two models must have one kind of family: a density is not a probability"
+            )
+        if len(self.y) != len(other.y):
+            raise ValueError("The two models must have been fitted to the same rows")
+        # One of them may have seen y rounded to float32.
+        allowed = min(2e-7 * np.abs(self.y).max(), 1e-3 * self.y.std()) + 1e-6 * self.y.std()
+        if (differs := np.abs(self.y - other.y) > allowed).any():
+            row = np.argmax(differs)
+            raise ValueError(
+                "The two models must have been fitted to the same y, in the same units and order, "
+                f"but row {row} has {self.y[row]:g} in one and {other.y[row]:g} in the other"
+            )
+        difference = Difference(*_total(self.pointwise - other.pointwise))
+        difference.reliable = self.reliable and other.reliable
+        return difference
+
+    def __repr__(self) -> str:
+        text = f"elpd {self.elpd:.1f} ± {self.se:.1f}, effective parameters {self.p_loo:.1f}. "
+        text += "The chains have NOT mixed. " * (not self.mixed)
+        if not (high := np.sum(~(self.pareto_k <= self.good_k))):
+            return text + f"Every Pareto k is at most {self.good_k:.2f}."
+        return text + (
+            f"NOT reliable: Pareto k is above {self.good_k:.2f} for {high} of {len(self.pareto_k)} "
+            "rows, so the elpd is probably too high. Refit by K-fold cross-validation instead."
+        )
+
+
+def _total(pointwise: np.ndarray) -> tuple[float, float]:
+    return float(pointwise.sum()), float(np.sqrt(len(pointwise) * pointwise.var()))
+
+
+class LeftOut(NamedTuple):
+    """For a block of rows: arrays of shape (rows, draws), and the diagnostic of each row."""
+
+    rows: slice
+    eta: np.ndarray
+    log_likelihood: np.ndarray
+    log_weights: np.ndarray
+    pareto_k: np.ndarray
+
+
+def leave_out(draws: Draws) -> Iterator[LeftOut]:
+    """Normalised weights that turn the draws into draws given all the other rows."""
+    if len(draws.intercept) < 100 or len(draws.intercept) < 8 * draws.num_chains:
+        raise ValueError("Leaving rows out needs at least 100 draws, and 8 from each chain")
+    for rows, eta in draws.linear_predictors(draws.X):
+        log_likelihood = draws.log_likelihood(rows, eta)
+        log_weights, pareto_k = np.full_like(eta, -np.log(eta.shape[1])), np.zeros(len(eta))
+        # A row that every draw predicts alike has no tail to smooth.
+        varied = np.ptp(log_likelihood, axis=1) > 1e-6
+        if varied.any():
+            some = log_likelihood[np.flatnonzero(varied)[:50]]
+            relative = np.exp(some - some.max(1, keepdims=True))
+            by_chain = relative.reshape(len(relative), draws.num_chains, -1)
+            efficiency = float(np.mean(diagnostics.ess_mean(by_chain))) / eta.shape[1]
+            log_weights[varied], pareto_k[varied] = pareto.smooth(
+                -log_likelihood[varied], efficiency
+            )
+        yield LeftOut(rows, eta, log_likelihood, log_weights, pareto_k)
+
+
+def good_k(draws: Draws) -> float:
+    return min(1 - 1 / np.log10(len(draws.intercept)), 0.7)
+
+
+def loo(draws: Draws, mixed: bool) -> Loo:
+    pointwise, within, pareto_k = np.empty((3, len(draws.y)))
+    for block in leave_out(draws):
+        pointwise[block.rows] = scipy.special.logsumexp(block.log_likelihood + block.log_weights, 1)
+        within[block.rows] = scipy.special.logsumexp(
+            block.log_likelihood, 1, 1 / len(draws.intercept)
+        )
+        pareto_k[block.rows] = block.pareto_k
+    p_loo = float(np.sum(within - pointwise))
+    fitted_to = draws.y + draws.y_shift, draws.family.is_discrete()
+    return Loo(*_total(pointwise), p_loo, pointwise, pareto_k, good_k(draws), mixed, *fitted_to)

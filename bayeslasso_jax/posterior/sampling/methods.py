@@ -1,0 +1,82 @@
+"""What ``sample`` needs to know about a sampler before it has built one."""
+
+import abc
+from typing import Any
+
+import jax.numpy as jnp
+
+from bayeslasso_jax.families import Family
+from bayeslasso_jax.numerics.programs import runs_in_numpy
+from bayeslasso_jax.numerics.pytrees import Pytree, static
+from bayeslasso_jax.posterior.density.target import Target, compress
+from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
+from bayeslasso_jax.posterior.gibbs.strategies import Strategy, default_strategy
+from bayeslasso_jax.posterior.sampling.chain import Sampler
+from bayeslasso_jax.posterior.sampling.nuts import NutsSampler
+
+_NUMBERS_PER_BLOCK = 2**16
+
+
+class Method(Pytree, abc.ABC):
+    def default_thin(self, family: Family) -> int:
+        return 1
+
+    def side(self, n: int, p: int) -> int:
+        """The size of the matrix that each chain factorises."""
+        return 0
+
+    def prepare(self, target: Target) -> Target:
+        """The work that a direct call does in NumPy. The rest of the methods get its result."""
+        return target
+
+    @abc.abstractmethod
+    def build(self, target: Target) -> Sampler: ...
+
+    @abc.abstractmethod
+    def pilot(self, target: Target) -> tuple[Target, Strategy]:
+        """For the Gibbs chain that looks for starting points."""
+
+    @abc.abstractmethod
+    def block(self, target: Target) -> int:
+        """How many sweeps to run at a time."""
+
+
+class ByGibbs(Method):
+    strategy: Strategy
+    num_warmup: Any
+
+    def default_thin(self, family: Family) -> int:
+        return self.strategy.default_thin(family)
+
+    def side(self, n: int, p: int) -> int:
+        return self.strategy.side(n, p)
+
+    def prepare(self, target: Target) -> Target:
+        target = compress(target)
+        if not runs_in_numpy(target):
+            return target
+        return target.padded(*self.strategy.padded_shape(*target.Z.shape))
+
+    def build(self, target: Target) -> Sampler:
+        return GibbsSampler.build(target, self.strategy, self.num_warmup)
+
+    def pilot(self, target: Target) -> tuple[Target, Strategy]:
+        return target, self.strategy
+
+    def block(self, target: Target) -> int:
+        return min(max(_NUMBERS_PER_BLOCK // target.Z.shape[1], 4), 250)
+
+
+class ByNuts(Method):
+    target_accept: Any
+    num_warmup: int = static()
+    """NumPyro's schedule of adaptation is static."""
+
+    def build(self, target: Target) -> Sampler:
+        return NutsSampler.build(target, jnp.asarray(self.target_accept), self.num_warmup)
+
+    def pilot(self, target: Target) -> tuple[Target, Strategy]:
+        return compress(target), default_strategy(*target.Z.shape)
+
+    def block(self, target: Target) -> int:
+        return 25
