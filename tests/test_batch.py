@@ -29,6 +29,7 @@ def test_any_chunk_size_gives_the_results_of_vmap(expected):
     assert_allclose(bl.batched(member, chunk_size=4)(KEYS), expected, atol=tol(1e-9, 1e-3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("processes", "devices"), [(1, 3), (2, 2)])
 def test_devices_and_hosts_give_the_results_of_vmap(expected, tmp_path, processes, devices):
     with socket.socket() as probe:

@@ -123,6 +123,7 @@ def test_a_prior_made_in_float32_serves_a_direct_call():
     assert_allclose(found.coef, expected.coef, 1e-7)
 
 
+@pytest.mark.slow
 def test_host_data_keep_their_digits_under_a_trace():
     rows, units = far(10)
     expected, fit = bl.lasso(X, Y, 3.0), lambda lam: bl.lasso(rows, Y, lam, penalty_weights=units)
@@ -137,6 +138,7 @@ def test_host_data_keep_their_digits_under_a_trace():
     assert 1 < lost @ lost / 2 < fits.gap[0]
 
 
+@pytest.mark.slow
 def test_a_column_that_float32_blurs_is_refused_or_flagged():
     rows = far(100)[0]
     assert jax.jit(bl.lasso)(rows, Y, 3.0).status == bl.Status.PRECISION_LOST
@@ -177,6 +179,7 @@ def test_constants_inside_jit_make_a_traced_call():
     assert np.isnan(jax.jit(lambda: bl.lam_max(wide, y))())
 
 
+@pytest.mark.slow
 def test_direct_results_pass_through_jax_like_traced_ones():
     fit = bl.lasso(X, Y, 3.0)
     last, _ = jax.lax.scan(lambda s, lam: (bl.lasso(X, Y, lam, init=s.coef), 0), fit, jnp.ones(2))
@@ -208,6 +211,7 @@ def test_a_large_offset_costs_nothing_in_any_way_of_predicting():
             call()
 
 
+@pytest.mark.slow
 def test_what_float32_has_not_blurred_is_accepted():
     months, left_out = X.copy(), np.r_[np.inf, np.ones(11)]
     months[:, 5] = 202401 + np.arange(60) % 4

@@ -377,3 +377,19 @@ def test_the_log_joint_is_normalised_with_offsets_and_weights():
         + stats.invgamma.logpdf(4, 3, scale=2)
     )
     assert found == pytest.approx(expected, 1e-12)
+
+
+def test_a_built_in_family_cannot_be_given_another_loss():
+    with pytest.raises(TypeError, match="hold only for Binomial"):
+        type("Other", (bl.families.Binomial,), {"loss": Probit.loss})
+
+
+@slow
+def test_a_subclass_of_l1_is_solved_in_the_callers_units():
+    class Boxed(bl.penalties.L1):
+        lower, upper = -0.4, 0.6
+        prox, conjugate = BoxedL1.prox, BoxedL1.conjugate
+
+    X, y = regression(TALL)
+    path = bl.lasso_path(X, y, num_lams=10, min_ratio=0.03, penalty=Boxed())
+    assert_path_is_scipys(X, squares(y), path, -0.4, 0.6)

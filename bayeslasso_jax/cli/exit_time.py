@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from bayeslasso_jax.brownian import BrownianExit, simulate_exit
+from bayeslasso_jax.numerics.precision import direct_call
+from bayeslasso_jax.numerics.programs import compiled
 
 # The default horizon censors one path in a billion.
 HORIZON_QUANTILE = 1 - 1e-9
@@ -45,11 +47,11 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"--seed must be between 0 and 2**63 - 1; got {args.seed}")
     if args.dt is None and (args.horizon is not None or args.no_bridge):
         raise ValueError("--horizon and --no-bridge apply to stepped paths, so they need --dt")
-    with jax.enable_x64(True):
+    with direct_call():
         law = BrownianExit(args.lower, args.upper, args.drift, args.volatility, args.start)
         key = jax.random.key(args.seed)
         if args.dt is None:
-            time, at_upper = jax.device_get(law.sample(key, args.paths))
+            time, at_upper = jax.device_get(_draw(key, law.parameters, paths=args.paths))
             method, rows = "exact draws", list(_rows(law, time, at_upper))
         else:
             method, rows = _step(key, law, args)
@@ -60,6 +62,22 @@ def run(args: argparse.Namespace) -> None:
     print(f"{'':24}{'simulated':>13}{'std. error':>13}{'exact':>13}")
     for row in rows:
         print(_format(row))
+
+
+@compiled("paths")
+def _draw(key: jax.Array, parameters: Any, *, paths: int) -> Any:
+    return BrownianExit(*parameters).sample(key, paths)
+
+
+@compiled()
+def _figures(parameters: Any) -> dict[str, Any]:
+    law = BrownianExit(*parameters)
+    return {
+        "chance": (law.prob_lower, law.prob_upper),
+        "mean given": (law.mean_given(False), law.mean_given(True)),
+        "mean": law.mean,
+        "variance": law.variance,
+    }
 
 
 def _step(key: jax.Array, law: BrownianExit, args: argparse.Namespace) -> tuple[str, list[Row]]:
@@ -94,18 +112,22 @@ def _restricted_mean(law: BrownianExit, horizon: float) -> float:
 
 
 def _rows(law: BrownianExit, time: np.ndarray, at_upper: np.ndarray) -> Iterator[Row]:
-    sides = [("upper", True, law.prob_upper), ("lower", False, law.prob_lower)]
+    exact, sides = _figures(law.parameters), [("upper", True), ("lower", False)]
     finite = {True: np.isfinite(law.parameters.upper), False: np.isfinite(law.parameters.lower)}
-    for name, side, chance in sides:
+    for name, side in sides:
         yield Row(
-            f"P({name if finite[side] else 'never arrives'})", float(chance), at_upper == side
+            f"P({name if finite[side] else 'never arrives'})",
+            float(exact["chance"][side]),
+            at_upper == side,
         )
-    yield Row("mean time", float(law.mean), time)
+    yield Row("mean time", float(exact["mean"]), time)
     squares = (time - time.mean()) ** 2 if np.isfinite(time).all() else time
-    yield Row("variance of time", float(law.variance), squares * time.size / (time.size - 1))
-    for name, side, _ in sides:
+    yield Row("variance of time", float(exact["variance"]), squares * time.size / (time.size - 1))
+    for name, side in sides:
         if finite[side]:
-            yield Row(f"mean time, {name}", float(law.mean_given(side)), time[at_upper == side])
+            yield Row(
+                f"mean time, {name}", float(exact["mean given"][side]), time[at_upper == side]
+            )
 
 
 def _format(row: Row) -> str:

@@ -42,6 +42,17 @@ class Family(Pytree, abc.ABC):
     latent_variance: ClassVar[float] = 1.0
     step_bound: ClassVar[float] = 0.25
 
+    def __init_subclass__(cls) -> None:
+        changed = sorted(vars(cls).keys() & {"loss", "mean", "distribution"})
+        for base in cls.__mro__[1:]:
+            built_in = base.__module__.startswith("bayeslasso_jax.") and "residual" in vars(base)
+            if changed and built_in and base is not Family:
+                raise TypeError(
+                    f"{cls.__name__} changes {changed[0]}, but would inherit formulas that hold "
+                    f"only for {base.__name__}. Derive it from families.Family."
+                )
+        super().__init_subclass__()
+
     @abc.abstractmethod
     def loss(self, y: Array, eta: Array) -> Array:
         """Half the deviance: the negative log-likelihood less its infimum, so never negative.

@@ -33,9 +33,6 @@ class L1(Penalty):
             return abs(gradient)
         return xp.where(self.positive, gradient, abs(gradient))
 
-    def project(self, coef: Array) -> Array:
-        return xp.where(self.positive & (coef < 0), 0, coef)
-
     def duality_gap(
         self, coef: Array, gradient: Array, thresholds: Array, slack: Array
     ) -> tuple[Array, Array]:
@@ -44,4 +41,5 @@ class L1(Penalty):
         return shrink, xp.sum(abs(thresholds * abs(coef) - shrink[..., None] * gradient * coef), -1)
 
     def in_units(self, units: Array) -> Penalty:
-        return self
+        """The thresholds carry the units, unless a subclass has added something that does not."""
+        return self if type(self) is L1 else super().in_units(units)

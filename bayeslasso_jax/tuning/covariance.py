@@ -81,13 +81,14 @@ def expectation(
         "progress": progress,
         "feature_names": feature_names,
     }
-    if not is_traced(arguments):
+    if not is_traced((arguments, family)):
         posterior = sample(key, *arguments, **options)
         weights = jnp.full(posterior.sigma.size, 1 / posterior.sigma.size)
     else:
         request = read_request(*arguments, family, fit_intercept)
         options["keep_local_scales"] = request.prior.local_scale() is not None
         fixed = jax.tree.map(lambda x: lax.stop_gradient(x) if is_traced(x) else x, request)
+        options["family"] = fixed.family
         posterior = sample(key, fixed.data.X, fixed.data.y, fixed.prior, fixed.noise, **options)
         weights = _weights(request, posterior)
     if not is_traced(posterior):

@@ -28,6 +28,7 @@ def test_the_gap_is_a_bound_whenever_the_status_is_ok(family, shape):
     assert np.mean(accepted) > 0.95
 
 
+@pytest.mark.slow
 def test_the_logistic_path_of_the_breast_cancer_data():
     X, y = load_breast_cancer(return_X_y=True)
     X = (X - X.mean(0)) / X.std(0)

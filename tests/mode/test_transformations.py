@@ -32,6 +32,7 @@ def test_nested_vmap_over_outcomes_and_lam():
     assert_allclose(fits.coef, expected, atol=tol(1e-10, 1e-3))
 
 
+@pytest.mark.slow
 def test_a_bootstrap_of_logistic_paths(either_device):
     X, y = regression(TALL, family="binomial")
     weights = np.random.default_rng(0).multinomial(60, np.full(60, 1 / 60), 3)
@@ -89,6 +90,7 @@ def test_second_derivatives_in_everything(shape, family, l2, share):
     check_grads(fit, arguments, order=2, modes=modes, eps=1e-6, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.float64
 def test_the_second_derivative_in_lam_and_l2():
     X, y = regression(TALL)
@@ -104,6 +106,7 @@ def test_the_default_path_is_differentiable_grid_and_all():
     check_grads(path, (y,), order=1, eps=1e-6)
 
 
+@pytest.mark.slow
 def test_grad_and_vmap_nest_either_way(either_device):
     X, y = regression(TALL)
     lams = jnp.array([40.0, 4.0])

@@ -60,6 +60,7 @@ def test_every_prior_with_everything_learned(name, law):
     check(name, law, learned=True, noise_scaled=law in ("laplace", "horseshoe"), noise="unknown")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gram", "coordinate", "nuts"])
 @pytest.mark.parametrize(
     ("learned", "noise_scaled", "noise"),
@@ -74,6 +75,7 @@ def test_an_unshrunk_column_and_a_hyperprior_on_b(name):
     check(name, "laplace", True, False, "unknown", weights=(0.0, 1.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "law"),
     [
@@ -90,6 +92,7 @@ def test_binomial(name, law):
     check(name, law, True, False, "binomial", (1.0, 2.0) if law != "horseshoe" else (2.0, 3.0))
 
 
+@pytest.mark.slow
 def test_whitened_nuts_agrees_with_gibbs_on_tall_binary_data():
     X, y = regression((60, 12), family="binomial")
     gibbs, nuts = (
@@ -99,6 +102,7 @@ def test_whitened_nuts_agrees_with_gibbs_on_tall_binary_data():
     assert np.max(np.abs(gibbs.mean - nuts.mean) / error) < 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_ridge_with_more_columns_than_rows_matches_its_closed_form(name):
     X, y = regression((40, 70), correlation=0.3)
@@ -139,6 +143,7 @@ def test_park_and_casella(name):
     assert_allclose(np.abs(medians).sum() / 3460, 0.593, atol=0.006)
 
 
+@pytest.mark.slow
 def test_two_modes_get_their_right_shares():
     x, y = np.eye(10)[:, :1], np.r_[5.0, 1, np.zeros(8)]
     options = {"fit_intercept": False, "num_samples": 80_000}

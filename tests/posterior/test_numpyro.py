@@ -58,6 +58,7 @@ def test_the_highest_point_of_the_density_is_the_lasso(prior, lam, l2):
     assert np.argmax(heights) == 0 and 0 < np.count_nonzero(fit.coef) < 12
 
 
+@pytest.mark.slow
 def test_the_model_runs_under_nuts_and_predictive(reference):
     mcmc = MCMC(NUTS(bl.model), num_warmup=400, num_samples=1500, progress_bar=False)
     mcmc.run(KEY, X, Y)
@@ -66,6 +67,7 @@ def test_the_model_runs_under_nuts_and_predictive(reference):
     assert_allclose(new.mean(0), X[:5] @ reference.mean[:12] + reference.mean[12], atol=0.2)
 
 
+@pytest.mark.slow
 def test_the_model_runs_under_svi(reference):
     guide = autoguide.AutoMultivariateNormal(bl.model)
     svi = SVI(bl.model, guide, numpyro.optim.Adam(lambda t: 0.05 / (1 + t / 1000)), Trace_ELBO(4))
@@ -94,6 +96,7 @@ def test_the_gibbs_kernel_runs_under_mcmc(reference, chain_method):
     assert not mcmc.get_extra_fields()["failed"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -120,6 +123,7 @@ def test_draws_of_the_gibbs_kernel_are_draws_of_the_model(options):
     assert_allclose(log_likelihood(bl.model, draws, X, Y, **options)["y"], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
 def test_arviz_reads_a_run_of_the_gibbs_kernel():
     import arviz
@@ -131,6 +135,7 @@ def test_arviz_reads_a_run_of_the_gibbs_kernel():
     assert_allclose(data.observed_data.y, Y, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "sites"),
     [
@@ -168,6 +173,7 @@ def test_the_regression_is_one_block_of_hmc_within_gibbs(prior, sites):
     assert_allclose(found.std(0), expected.std(0), 0.1)
 
 
+@pytest.mark.slow
 def test_a_logistic_update_leaves_the_posterior_as_it_is():
     labels, kernel = (
         1.0 * (np.random.default_rng(0).logistic(size=60) < Y / 3),

@@ -77,6 +77,7 @@ def in_float32(*args, **options):
         return jax.jit(lambda X, y: bl.sample(KEY, X, y, **options))(*args)
 
 
+@pytest.mark.slow
 def test_float32_flags_a_factorisation_that_it_cannot_do():
     X, _ = regression(TALL)
     X[:, 1] = X[:, 0]
@@ -101,6 +102,7 @@ def test_float32_is_exact_where_a_cholesky_factor_would_not_be(shape):
     assert np.abs(scores.mean(0)[values.argmax()]) < 0.08 and np.abs(scores.mean(0)).max() < 0.6
 
 
+@pytest.mark.slow
 def test_float32_runs_the_horseshoe_on_wide_data():
     rng = np.random.default_rng(0)
     Xs = rng.normal(size=(30, 30, 100))
@@ -138,6 +140,7 @@ def test_nor_does_it_on_wide_data():
     assert 0.04 < summary.mean[-2] < 0.15 and 0.9 < summary.lower[1] < 1 < summary.upper[1] < 1.1
 
 
+@pytest.mark.slow
 def test_float32_keeps_the_spread_of_sigma_on_many_rows():
     X, y = regression((300_000, 10))
     posterior = in_float32(X, y)

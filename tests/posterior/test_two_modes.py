@@ -110,6 +110,7 @@ def test_other_priors_far_from_the_data_are_right_or_say_so(prior, sigma2):
     assert summary.upper[0] > 99 and (not summary.mixed or abs(summary.mean[0] - 100) < 1)
 
 
+@pytest.mark.slow
 def test_the_kernel_for_numpyro_starts_in_the_same_places():
     mcmc = MCMC(bl.Gibbs(priors.Laplace(1.0)), num_warmup=100, num_samples=500, progress_bar=False)
     mcmc.run(KEY, x[:, None], 100 * x + NOISE)
@@ -129,6 +130,7 @@ def test_where_x_can_fit_y_the_noise_follows_its_tapered_prior(method):
     assert stats.kstest(levels, "uniform").pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["kernel", "coordinate"])
 def test_the_plateau_at_small_sigma_is_not_taken_for_a_mode(strategy):
     rng = np.random.default_rng(0)

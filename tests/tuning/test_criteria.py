@@ -52,6 +52,7 @@ def test_alo_is_close_to_leaving_each_row_out(family, lam):
     assert_allclose(bl.alo_loss(X, y, lam, family=family), losses.mean(), 0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.float64
 def test_alo_has_a_gradient_in_l2():
     X, y = regression(TALL)

@@ -49,6 +49,7 @@ def plain_lasso(X, y):
     return cv.path.at(cv.index_min)
 
 
+@pytest.mark.slow
 def test_group_weights_beat_the_lasso_on_fresh_rows():
     X, y, test_error = grouped(0, 0.4)
     tuned = bl.tune(X, y, groups=np.arange(100) // 5)
@@ -56,6 +57,7 @@ def test_group_weights_beat_the_lasso_on_fresh_rows():
     assert tuned.penalty_weights[:20].mean() < 0.5 * tuned.penalty_weights[20:].mean()
 
 
+@pytest.mark.slow
 def test_the_guard_stops_a_weight_per_feature_from_fitting_noise():
     X, y, test_error = grouped(1, 0.2)
     guarded, free = (bl.tune(X, y, groups="features", guard=guard) for guard in (True, False))

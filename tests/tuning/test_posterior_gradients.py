@@ -56,6 +56,7 @@ def test_expectation_has_the_derivatives_of_the_closed_form():
     assert_allclose(jax.hessian(sampled)(point), jax.hessian(exact)(point), atol=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", ["laplace", "horseshoe"])
 def test_expectation_follows_a_hyperprior_the_noise_prior_and_the_data(law):
     make, cdf = {
