@@ -1,4 +1,4 @@
-"""Cross-validation, many outcomes, the first call and growth with size, in float64, on Linux."""
+"""Cross-validation, many outcomes and growth with size, in float64, on Linux."""
 
 import subprocess
 import sys
@@ -14,11 +14,6 @@ import bayeslasso_jax as bl
 
 TIGHT = {"tol": 5e-9, "max_iter": 10**6}
 
-FIRST_CALL = """
-import time; began = time.perf_counter(); import bayeslasso_jax as bl; middle = time.perf_counter()
-import jax, common; jax.config.update("jax_enable_x64", True); X, y = common.synthetic(442, 10)
-print(middle - began, common.timed(lambda: bl.{call}, 0).first)
-"""
 GROWTH = """
 import jax, common, numpy as np, bayeslasso_jax as bl
 jax.config.update("jax_enable_x64", True); X, y = common.synthetic({n}, {p})
@@ -41,7 +36,7 @@ def cross_validation(name: str, X: np.ndarray, y: np.ndarray) -> None:
     theirs = timed(lambda: rival.fit(X, y), warm=False)
     difference = np.abs(rival.mse_path_.T / np.asarray(ours.result.fold_loss) - 1).max()
     ratio = theirs.seconds / ours.seconds
-    row(name, ours.seconds, ours.first - ours.seconds, theirs.seconds, ratio, f"{difference:.0e}")
+    row(name, ours.seconds, theirs.seconds, ratio, f"{difference:.0e}")
 
 
 def many_outcomes(name: str, X: np.ndarray, y: np.ndarray) -> None:
@@ -61,15 +56,13 @@ def many_outcomes(name: str, X: np.ndarray, y: np.ndarray) -> None:
 
 def main() -> None:
     parser = parser_with_data(__doc__, ("eyedata", "gasoline", "riboflavin"))
-    parts = ["cv", "outcomes", "first", "growth"]
+    parts = ["cv", "outcomes", "growth"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
 
     if "cv" in args.parts:
-        header(
-            "ten-fold CV", "ours, s", "compilation, s", "LassoCV, s", "ratio", "losses differ by"
-        )
+        header("ten-fold CV", "ours, s", "LassoCV, s", "ratio", "losses differ by")
         for name in args.sets:
             cross_validation(name, *load(args.data, name))
     if "outcomes" in args.parts:
@@ -77,12 +70,6 @@ def main() -> None:
         header("2,000 outcomes", "ours, s", "compilation, s", *titles)
         for name in ("diabetes", "diabetes64", "crime", "500x100"):
             many_outcomes(name, *load(args.data, name))
-    if "first" in args.parts:
-        header("first call at 442 × 10", "import, s", "call, s", "ratio")
-        for call in ("lasso(X, y, 10.0)", "lasso_path(X, y)"):
-            runs = [in_new_process(FIRST_CALL.format(call=call)) for _ in range(3)]
-            imported, called = map(float, np.median(runs, 0))
-            row(call, imported, called, called / imported)
     if "growth" in args.parts:
         header("path down to λ_max/100", "seconds", "peak memory of the process, MB")
         for n, p in ((500, 5000), (500, 50_000), (5000, 500), (50_000, 500)):

@@ -14,7 +14,16 @@ from common import family_of, geometric_mean, header, load, parser_with_data, ro
 from scipy.special import entr, expit
 
 SETS = ("diabetes64", "crime", "eyedata", "gasoline", "riboflavin", "wheat", "500x5000", "5000x500")
-SOLVERS = ("ours", "glmnet 1e-16", "glmnet 1e-7", "lars_path", "lasso_path", "celer", "adelie")
+SOLVERS = (
+    "ours",
+    "ours, jit",
+    "glmnet 1e-16",
+    "glmnet 1e-7",
+    "lars_path",
+    "lasso_path",
+    "celer",
+    "adelie",
+)
 HERE = Path(__file__).parent
 
 
@@ -85,12 +94,11 @@ def main() -> None:
 
     results = {}
     print("Milliseconds (worst duality gap over the null objective)")
-    header("data", *commands, "our compilation, s")
+    header("data", *commands)
     for name in args.sets:
         found = results[name] = run_all(*load(args.data, name), family_of(name), commands)
         cells = {s: f"{1e3 * a.seconds:,.1f} ({a.gap:.0e})" for s, a in found.items()}
-        compilation = found["ours"].first - found["ours"].seconds
-        row(name, *(cells.get(solver, "") for solver in commands), compilation)
+        row(name, *(cells.get(solver, "") for solver in commands))
 
     print("\nPeak memory of the process in MB (largest coefficient difference from ours, relative)")
     header("data", *commands)

@@ -1,13 +1,10 @@
-"""How the Gibbs sampler scales with size and cores, its progress bar's cost, and a cold start."""
+"""How the Gibbs sampler scales with size and cores, and what its progress bar costs."""
 
-import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import jax
-import numpy as np
 from common import header, row, synthetic, timed
 
 import bayeslasso_jax as bl
@@ -27,17 +24,6 @@ def sweep_cost(n: int, p: int, sweeps: int) -> None:
     start = timed(lambda: bl.sample(jax.random.key(0), X, y, **options), 0)
     more = timed(lambda: start.result.resume(1).coef).seconds
     row(f"{n:,} × {p:,}", max(start.seconds - more, 0.0), 1e3 * more / sweeps)
-
-
-def cold_start(*arguments: str) -> float:
-    def run() -> None:
-        with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | {"XDG_CACHE_HOME": cache}
-            subprocess.run(
-                [sys.executable, *arguments], check=True, capture_output=True, env=environment
-            )
-
-    return float(np.median([timed(run, 0, warm=False).seconds for _ in range(3)]))
 
 
 def main() -> None:
@@ -62,10 +48,6 @@ def main() -> None:
     )
     header("442 × 10", "no bar, s", "with a bar, s", "cost")
     row("default run", silent, shown, f"{shown / silent - 1:+.1%}")
-
-    header("cold start", "seconds")
-    row("bayeslasso demo, empty cache", cold_start("-m", "bayeslasso_jax", "demo"))
-    row("plain NumPyro script", cold_start(str(HERE / "plain_numpyro.py")))
 
 
 if __name__ == "__main__":

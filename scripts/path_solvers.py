@@ -15,13 +15,14 @@ def make_solver(name: str, X: np.ndarray, y: np.ndarray, lams: np.ndarray, famil
     """A call that returns coefficients, one row per λ, and intercepts. X is centred."""
     alphas, centred, level = lams / len(y), y - y.mean(), np.full(len(lams), y.mean())
     by_column = np.asfortranarray(X)
-    if name == "ours":
+    if name.startswith("ours"):
         import jax
 
         import bayeslasso_jax as bl
 
         jax.config.update("jax_enable_x64", True)
-        return lambda: bl.lasso_path(X, y, lams, family=family)[1:3]
+        solve = jax.jit(bl.lasso_path, static_argnames="family") if "jit" in name else bl.lasso_path
+        return lambda: solve(X, y, lams, family=family)[1:3]
     if name == "lasso_path":
         from sklearn.linear_model import lasso_path
 
@@ -61,7 +62,7 @@ def main() -> None:
     y, lams = np.fromfile(folder / "y"), np.fromfile(folder / "lams")
     X = np.fromfile(folder / "X").reshape(len(y), -1)
     solver = make_solver(name, X, y, lams, (folder / "family").read_text())
-    seconds, first, (coef, intercept) = timed(solver, warm=name == "ours")
+    seconds, first, (coef, intercept) = timed(solver, warm=name.startswith("ours"))
     peak = peak_megabytes()
     np.concatenate([[seconds, first, peak], intercept, np.ravel(coef)]).tofile(folder / "answer")
 

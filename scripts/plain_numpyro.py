@@ -37,14 +37,3 @@ def run(key: jax.Array, X: Any, y: Any, family: str) -> dict[str, jax.Array]:
     mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=1000, progress_bar=False)
     mcmc.run(key, X, y, family, family == "binomial")
     return mcmc.get_samples() | mcmc.get_extra_fields()
-
-
-if __name__ == "__main__":
-    from sklearn.datasets import load_diabetes
-
-    numpyro.set_host_device_count(4)
-    numpyro.enable_x64()
-    X, y = load_diabetes(return_X_y=True)
-    mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=1000, num_chains=4, progress_bar=False)
-    mcmc.run(jax.random.key(0), X / X.std(0), (y - y.mean()) / y.std(), "gaussian", True)
-    mcmc.print_summary()

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from jax.scipy.special import xlogy
 from numpyro.infer.util import log_density
@@ -54,8 +55,7 @@ class Pairs(bl.penalties.Penalty):
         return thresholds @ self.dual_norm(coef) / 2
 
     def prox(self, point, thresholds, steps):
-        size = self.dual_norm(jnp.where(point == 0, 1e-100, point))
-        return jnp.where(size > steps * thresholds, point * (1 - steps * thresholds / size), 0)
+        return point * jnp.maximum(1 - steps * thresholds / self.dual_norm(point), 0)
 
     def allowed_steps(self, steps):
         return steps.reshape(-1, 2).min(1).repeat(2)
@@ -158,6 +158,12 @@ def test_a_penalty_on_groups(shape):
     np.testing.assert_allclose(gradient[on], lam * coef[on] / size[on, None], atol=1e-9)
     assert 0 < on.sum() < len(on) and np.all(np.linalg.norm(gradient[~on], axis=1) < lam)
 
+    # A constant column keeps its group's weight.
+    weights, constant = np.r_[0.3, 0.3, np.ones(shape[1] - 2)], X.copy()
+    constant[:, 1] = 1
+    fit = bl.lasso(constant, y, lam, penalty=Pairs(), penalty_weights=weights)
+    assert float((y - fit.predict(constant)) @ X[:, 0]) == pytest.approx(0.3 * float(lam))
+
     def total(t):
         return bl.lasso(X.at[0].mul(t), y * t, lam * t**2, penalty=Pairs()).coef.sum()
 
@@ -182,6 +188,11 @@ def test_counts_need_only_the_three_methods():
     fit = bl.ridge(X, y, 6.0, family=Poisson())
     rival = PoissonRegressor(alpha=0.1, solver="newton-cholesky", tol=1e-12).fit(X, y)
     np.testing.assert_allclose(fit.coef, rival.coef_, atol=1e-9)
+    for size in (5, 8, 12):
+        large = np.random.default_rng(size).poisson(np.exp(size + 0.3 * X[:, 0]))
+        path = bl.lasso_path(X, large, num_lams=30, family=Poisson())
+        gradient = (large - np.exp(path.predict(X))) @ X
+        np.testing.assert_allclose(abs(gradient).max(1), path.lams, rtol=1e-7)
     with pytest.raises(ValueError, match="nothing to fit"):
         bl.lasso(X, 0 * y, 1.0, family=Poisson())
     with pytest.raises(ValueError, match="augment"):
@@ -333,6 +344,7 @@ def test_mistaken_options_are_named():
         ({"solver": "fast"}, "solver must be one of"),
         ({"penalty": Pairs(), "solver": "sequential"}, "cannot solve Pairs"),
         ({"penalty": Pairs(), "positive": True}, "positive is for the default"),
+        ({"penalty": BoxedL1(1.0, 2.0)}, "must allow coefficients of 0"),
         ({"family": Probit()}, "y must be 0 or 1"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -377,6 +389,16 @@ def test_the_log_joint_is_normalised_with_offsets_and_weights():
         + stats.invgamma.logpdf(4, 3, scale=2)
     )
     assert found == pytest.approx(expected, 1e-12)
+
+
+@slow
+def test_a_penaltys_series_is_matched_to_the_columns():
+    X, y = regression(TALL)
+    X, upper = pd.DataFrame(X).add_prefix("x"), np.linspace(0.1, 1.2, 12)
+    by_name = bl.lasso(X, y, 1.0, penalty=BoxedL1(-1, pd.Series(upper, X.columns)[::-1]))
+    by_place = bl.lasso(X, y, 1.0, penalty=BoxedL1(-1, list(upper)))
+    np.testing.assert_array_equal(by_name.coef, by_place.coef)
+    assert float(by_name.coef[0]) == pytest.approx(0.1)
 
 
 def test_a_built_in_family_cannot_be_given_another_loss():

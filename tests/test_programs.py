@@ -166,9 +166,10 @@ def test_a_store_that_cannot_be_made_costs_only_time(compiles, folder):
     assert compiles() and compiles()
 
 
-def test_a_class_of_the_users_is_never_stored(folder):
+@pytest.mark.parametrize("module", ["__main__", "builtins"])
+def test_a_class_of_the_users_is_never_stored(folder, module):
     class Own(bl.families.Gaussian):
-        pass
+        __module__ = module
 
     with precision.direct_call():
         Program(lambda family, x: family.mean(x), ())(Own(), np.ones(2))

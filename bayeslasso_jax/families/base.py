@@ -57,7 +57,7 @@ class Family(Pytree, abc.ABC):
     def loss(self, y: Array, eta: Array) -> Array:
         """Half the deviance: the negative log-likelihood less its infimum, so never negative.
 
-        The mode needs it to be convex and smooth in eta.
+        The mode needs it to be smooth in eta, with a positive curvature.
         """
 
     @abc.abstractmethod
@@ -98,7 +98,8 @@ class Family(Pytree, abc.ABC):
         """The best constant eta, by Newton steps inside a bracket."""
 
         def newton_step(at: Array) -> Array:
-            return (weights @ self.residual(y, at)) / (weights @ self.curvature(y, at))
+            curvature = jnp.maximum(weights @ self.curvature(y, at), 1e-30)
+            return weights @ self.residual(y, at) / curvature
 
         def advance(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
             at, low, high = state
@@ -111,8 +112,8 @@ class Family(Pytree, abc.ABC):
         start = (zero, zero - jnp.inf, zero + jnp.inf)
         at = lax.stop_gradient(lax.fori_loop(0, _NEWTON_STEPS, advance, start)[0])
         # Each step from the optimum doubles the number of its derivatives that are right.
-        at += newton_step(at)
-        return at + newton_step(at)
+        at += jnp.clip(newton_step(at), -1, 1)
+        return at + jnp.clip(newton_step(at), -1, 1)
 
     def duality_gap(self, loss: Array, shrink: Array) -> Array:
         """A bound on the loss's share of the gap, if the dual point is ``shrink`` × the residual.

@@ -33,7 +33,7 @@ def fit_from_rows(problem: Problem, eta: Array) -> Fit:
     residual = problem.residual(eta)
     # Centring has already solved for the intercept of least squares.
     solves = problem.fit_intercept & (not problem.family.is_least_squares)
-    in_intercept = xp.where(solves, xp.sum(residual, -1) / xp.sqrt(xp.sum(problem.weights)), 0)
+    in_intercept = xp.where(solves, xp.sum(residual, -1) / xp.sqrt(problem.mass), 0)
     loss = problem.family.loss(problem.y, eta) @ problem.weights
     return Fit(loss, problem.design.transpose_times(residual), in_intercept)
 

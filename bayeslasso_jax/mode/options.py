@@ -7,6 +7,8 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any, ParamSpec, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -61,7 +63,7 @@ def read_inputs(
     tol: Any = None,
 ) -> Inputs:
     """Check the ``OPTIONS``. X is searched for NaN only after a failure."""
-    family, penalty = get_family(family), _read_penalty(penalty, positive)
+    family = get_family(family)
     sample_weight = labels.match_rows("sample_weight", sample_weight, labels.row_index(X, y))
     penalty_weights = labels.match_entries(
         "penalty_weights", penalty_weights, labels.column_names(X)
@@ -70,6 +72,7 @@ def read_inputs(
         penalty_weights = checks.as_numeric("penalty_weights", penalty_weights)
     data = as_data(X, y, family, fit_intercept, penalty_weights)
     n, p = data.X.shape
+    penalty = _read_penalty(penalty, positive, labels.column_names(X), p)
     inputs = Inputs(
         data,
         family,
@@ -103,14 +106,29 @@ def _weights(name: str, weights: Any, size: int) -> Array:
     return weights
 
 
-def _read_penalty(penalty: Any, positive: Any) -> Penalty:
+def _read_penalty(penalty: Any, positive: Any, names: labels.Names | None, p: int) -> Penalty:
     if penalty is None:
         return L1(_flag(positive))
     if not isinstance(penalty, Penalty):
         raise ValueError(f"penalty must be an instance of penalties.Penalty, but it is {penalty!r}")
     if is_traced(positive) or positive:
         raise ValueError("positive is for the default penalty; make it part of your own penalty")
-    return in_working_precision(penalty)
+
+    def read(part: Any) -> Any:
+        """A list or a Series of parameters becomes an array, in the order of the columns."""
+        if not isinstance(part, list) and labels.entry_names(part) is None:
+            return part
+        name = "the penalty's parameters"
+        return checks.as_numeric(name, labels.match_entries(name, part, names))
+
+    penalty = jax.tree.map(read, penalty, is_leaf=lambda part: isinstance(part, list))
+    penalty = in_working_precision(penalty)
+    moved = penalty.project(jnp.zeros(p))
+    if not is_traced(moved) and np.asarray(moved).any():
+        raise ValueError(
+            f"The constraints of {type(penalty).__name__} must allow coefficients of 0"
+        )
+    return penalty
 
 
 def _read_solver(name: Any, penalty: Penalty) -> Solver:

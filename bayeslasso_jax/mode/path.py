@@ -23,12 +23,13 @@ from bayeslasso_jax.numerics.status import Status, raise_on_failure
 from bayeslasso_jax.numerics.tracing import is_traced
 
 
-def read_lams(lams: Any) -> Array:
+def read_lams(lams: Any) -> Any:
     lams = checks.as_float("lams", lams)
     if lams.ndim != 1 or not lams.size:
         raise ValueError(f"lams must be a non-empty vector, but has shape {lams.shape}")
     checks.require_non_negative("lams", lams)
-    return lams
+    # They become part of the result, which must not change if the caller's array does.
+    return lams.copy() if isinstance(lams, np.ndarray) else lams
 
 
 def read_lam(lam: Any) -> Array:
@@ -91,7 +92,12 @@ def fit_one(inputs: Inputs, lams: Array, init: Any = None, dense: bool = False) 
 
 def _prepare(inputs: Inputs) -> tuple[Problem, Units]:
     n, p = inputs.data.X.shape
-    return prepare(inputs, keep_gram=inputs.solver.keeps_gram(n, p, inputs.family))
+    problem, units = prepare(inputs, keep_gram=inputs.solver.keeps_gram(n, p, inputs.family))
+    if not is_traced(problem.null_objective) and float(problem.null_objective) < 0:
+        raise ValueError(
+            f"The loss of {type(inputs.family).__name__} is negative; subtract its least value"
+        )
+    return problem, units
 
 
 def _fit(

@@ -38,6 +38,8 @@ class Problem(NamedTuple):
     design: Design
     y: Array
     weights: Array
+    mass: Array
+    """The squared norm of a column of ones, where that of a column of Z is 1."""
     penalty_weights: Array
     ridge: Array
     usable: Array
@@ -83,12 +85,12 @@ class Problem(NamedTuple):
 
     def rounding(self, coef: Array, intercept: Array) -> Array:
         """The size of the rounding error in one entry of the gradient at this point."""
-        fitted = xp.sum(abs(coef), -1) + abs(intercept) * xp.sqrt(xp.sum(self.weights))
+        fitted = xp.sum(abs(coef), -1) + abs(intercept) * xp.sqrt(self.mass)
         return xp.finfo(coef.dtype).eps * (xp.sqrt(2 * self.null_objective) + fitted)
 
     def damping(self, curvature: Array) -> Array:
         """The share of ``rounding`` that is left where the loss is nearly flat."""
-        return xp.minimum(xp.sqrt(4 * xp.sum(curvature) / xp.sum(self.weights)), 1)
+        return xp.minimum(xp.sqrt(4 * xp.sum(curvature) / self.mass), 1)
 
     def columns(self, members: Array) -> "Problem":
         """The problem with every other coefficient held at zero, for a penalty without arrays."""
@@ -138,16 +140,21 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
     """Centre and normalise, always. ``standardize`` changes only what the penalty measures."""
     data, family, weights = inputs.data, inputs.family, inputs.sample_weight
     total = xp.sum(weights)
-    design, x_mean, x_norm, usable = as_design(data.X).standardised(
-        weights, inputs.fit_intercept, inputs.penalty_weights < xp.inf
-    )
-    per_unit = xp.where(inputs.standardize, 1 / xp.sqrt(total), 1 / x_norm)
-
     y, y_mean = centre(data.y, weights, inputs.fit_intercept & family.is_location)
     # Centring has already solved for the intercept of least squares.
     solves = inputs.fit_intercept & (not family.is_least_squares)
     null_intercept = xp.where(solves, family.null_intercept(y, weights), 0)
     null_objective = weights @ family.loss(y, null_intercept)
+
+    # The estimates of rounding take the Hessian's diagonal to be about 1 at most, so a steeper
+    # loss, such as that of large counts, gets shorter columns.
+    curvature = xp.sum(weights * family.curvature(y, null_intercept)) / total
+    steepness = stop_gradient(xp.where(curvature > 2, curvature, 1))
+    design, x_mean, x_norm, usable = as_design(data.X).standardised(
+        steepness * weights, inputs.fit_intercept, inputs.penalty_weights < xp.inf
+    )
+    mass = steepness * total
+    per_unit = xp.where(inputs.standardize, 1 / xp.sqrt(mass), 1 / x_norm)
     limits = xp.finfo(y.dtype)
     valid = (
         xp.isfinite(null_objective + xp.sum(x_norm))
@@ -161,7 +168,9 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
         design=design,
         y=y,
         weights=weights,
-        penalty_weights=xp.where(usable, inputs.penalty_weights, 1) * per_unit,
+        mass=mass,
+        penalty_weights=xp.where(inputs.penalty_weights < xp.inf, inputs.penalty_weights, 1)
+        * per_unit,
         ridge=xp.minimum(per_unit, limits.max**0.5 / 2) ** 2,
         usable=usable,
         family=family,

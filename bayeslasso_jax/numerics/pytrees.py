@@ -6,8 +6,9 @@ from typing import Any, dataclass_transform
 
 import jax
 
-_TRUSTED = ("bayeslasso_jax", "builtins", "jax", "numpyro")
+_TRUSTED = ("bayeslasso_jax", "jax", "numpyro")
 """The packages whose versions are part of a stored program's key."""
+_CONTAINERS = (tuple, list, dict, type(None))
 
 
 @dataclass_transform(frozen_default=True)
@@ -51,7 +52,7 @@ def _describe(value: Any) -> str:
     if value is None or isinstance(value, int | float | str):
         return repr(value)
     if isinstance(value, type):
-        if value.__module__.partition(".")[0] not in _TRUSTED:
+        if value not in _CONTAINERS and value.__module__.partition(".")[0] not in _TRUSTED:
             raise _ForeignError
         return f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, dict):

@@ -67,7 +67,7 @@ def load(key: str) -> Any:
 
 
 def save(key: str, program: Any) -> None:
-    with contextlib.suppress(OSError, ValueError, NotImplementedError):
+    with contextlib.suppress(OSError, ValueError, NotImplementedError, Warning):
         store, entry = _open(), (key, *serialize_executable.serialize(program))
         store.dump_item([key], gzip.compress(pickle.dumps(entry), 1), verbose=0)
         store.enforce_store_limits(MOST_BYTES)

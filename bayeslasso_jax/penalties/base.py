@@ -48,7 +48,10 @@ class Penalty(Pytree, abc.ABC):
 
     def project(self, coef: Array) -> Array:
         """The nearest point within the constraints."""
-        return self.prox(coef, xp.zeros_like(coef), xp.full_like(coef, xp.finfo(coef.dtype).tiny))
+        steps = xp.full_like(coef, xp.finfo(coef.dtype).tiny)
+        nearest = self.prox(coef, xp.zeros_like(coef), steps)
+        # With no threshold, the usual prox of a norm is 0/0 at zero.
+        return xp.where(xp.isnan(nearest), coef, nearest)
 
     def duality_gap(
         self, coef: Array, gradient: Array, thresholds: Array, slack: Array

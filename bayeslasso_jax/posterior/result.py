@@ -266,6 +266,8 @@ class Posterior:
 
     def host_draws(self) -> Draws:
         self._require_single()
+        if any(np.ndim(leaf) for leaf in jax.tree.leaves(self.chains.sampler.target.family)):
+            raise ValueError("This method needs a family whose parameters are single numbers")
         coef, intercept, sigma = map(self.unrounded, ("coef", "shifted_intercept", "sigma"))
         flat = coef.reshape(sigma.size, -1), intercept.ravel(), sigma.ravel()
         data = (np.asarray(x, np.float64) for x in self.data[:4])

@@ -27,7 +27,7 @@ class Lockstep(Solver):
     def float32_gaps(self, parameters: Parameters, units: Units, rows: Rows) -> Array:
         """The certificate again, with the thresholds lowered by the error in the gradient."""
         (problem, lams, l2), coef = parameters, rows.coef
-        eps, root = jnp.finfo(coef.dtype).eps, jnp.sqrt(jnp.sum(problem.weights))
+        eps, root = jnp.finfo(coef.dtype).eps, jnp.sqrt(problem.mass)
         eta, ridge = problem.linear_predictor(coef, rows.intercept), l2[..., None] * problem.ridge
         residual = problem.residual(eta)
         gradient = problem.design.transpose_times(residual) - ridge * coef

@@ -65,7 +65,7 @@ def _point(
     problem: Problem, units: Units, lam: Array, l2: Array, coef: Array, intercept: Array
 ) -> _Point:
     family, weights, eps = problem.family, problem.weights, jnp.finfo(coef.dtype).eps
-    eta, root = problem.Z @ coef + intercept, jnp.sqrt(jnp.sum(weights))
+    eta, root = problem.Z @ coef + intercept, jnp.sqrt(problem.mass)
     thresholds, ridge = problem.thresholds(lam), l2 * problem.ridge
     # The data were rounded before they were centred, and again as they were measured from their
     # first row. A large mean or a large first row magnifies those errors.
@@ -199,7 +199,7 @@ def _tighten(
         blank = _Refinement(dual, jnp.zeros(()), none, 0 * probe, turn)
         end = lax.while_loop(unfinished, advance, blank)
         apart = curvature @ centred(end.blend) ** 2 + point.ridge @ end.blend**2
-        flatness = jnp.sum(curvature) / jnp.sum(problem.weights)
+        flatness = jnp.sum(curvature) / problem.mass
         repeats = apart <= flatness * jnp.sum((2 * point.column_error * end.blend) ** 2)
         settled = nearly_free & (repeats | ~end.left_out)
         return jnp.fmin(gap, _bound(problem, point, end.dual, settled, end.unsettled)), ~pending
