@@ -135,11 +135,8 @@ def _round(problem: Problem, lams: Array, l2: Array, progress: _Progress, rung: 
         outside = arrays.with_columns(xp.ones(p, bool), members, False)
         blamed = xp.any((ratios > 1) & outside, 1)
     # A gap that only rounding excuses is refused at first, so that the λ is solved once more.
-    holds = (
-        holds
-        & ~blamed
-        & ((gap <= problem.tol * problem.null_objective) | (progress.spent >= _STALL))
-    )
+    strictly = gap <= problem.tol * problem.null_objective
+    holds = holds & ~blamed & (strictly | (progress.spent >= _STALL))
 
     reached = xp.min(xp.where((row >= first) & ~holds & ~unbounded, row, length))
     latest = xp.minimum(reached, length - 1)

@@ -19,7 +19,7 @@ from bayeslasso_jax.numerics.tracing import is_traced, precise, runs_in_lockstep
 
 R = TypeVar("R")
 
-_WAITING = "Compiling for data of about this size. The program is kept for next time."
+_WAITING = "Compiling a program for data of about this size..."
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}
 """JAX 0.10 still has an older code generator, which takes little more than half as long."""
 _lock = threading.Lock()

@@ -215,12 +215,9 @@ class Posterior:
         count, length, p = self.coef.shape
         kept, model = self.chains.recording.keep_local_scales, self.model
         # The chains go on in the precision in which they began.
-        direct = self.shifted_intercept.dtype == np.float64 and precision.is_direct(self)
-        with (
-            precision.direct_call()
-            if direct
-            else jax.enable_x64(self.shifted_intercept.dtype == np.float64)
-        ):
+        float64 = self.shifted_intercept.dtype == np.float64
+        direct = float64 and precision.is_direct(self)
+        with precision.direct_call() if direct else jax.enable_x64(float64):
             driver.require_room(count * (length + num_samples), (1 + kept) * p + 4, 0)
             chains, new = driver.run(
                 self.chains, model.coordinates, 0, num_samples, self.thin, progress
