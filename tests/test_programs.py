@@ -187,7 +187,11 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 found = [bl.sample(key, X, y, prior, num_samples=5).scale, bl.lasso(X, y, 1.0).coef]
 assert before.items() <= jax.config.values.items()
-print(json.dumps([sum(count), [np.asarray(x).tolist() for x in found]]))
+compiled = sum(count)
+for shape in ((4,), (2, 4)):  # Loading a program must leave the caller's own keys usable.
+    draw = jax.vmap(lambda key: jax.random.poisson(key, 1.0))
+    jax.eval_shape(lambda key: draw(jax.random.split(key, shape).ravel()), key)
+print(json.dumps([compiled, [np.asarray(x).tolist() for x in found]]))
 """
 
 
@@ -214,7 +218,7 @@ def test_new_processes_share_programs_that_hold_no_data(tmp_path):
     for entry in entries(tmp_path):
         content = entry.read_bytes()
         content = gzip.decompress(content[content.index(b"\x1f\x8b") :].rpartition(b"\x94")[0])
-        assert b"secret" not in content
+        assert b"secret" not in content and b"PRNGImpl" not in content
         assert np.random.default_rng(0).normal(size=1).tobytes() not in content
 
 

@@ -8,11 +8,11 @@ import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 
-from bayeslasso_jax.numerics import arrays, precision, store
+from bayeslasso_jax.numerics import arrays, keys, precision, store
 from bayeslasso_jax.numerics.progress import notice
 from bayeslasso_jax.numerics.pytrees import describe
 from bayeslasso_jax.numerics.tracing import is_traced, precise, runs_in_lockstep
@@ -37,15 +37,25 @@ def padded_size(size: int, least: int, doubling_until: int, steps: int) -> int:
     return -(-size // step) * step
 
 
-class _Entry(NamedTuple):
-    program: Future
-    shapes: Any
+class _Entry:
+    """A program that may still be compiling. Its keys travel as bits."""
 
-    def wait(self) -> Any:
+    def __init__(self, program: Future, leaves: list, shapes: Any) -> None:
+        self.program, self._keys = program, [k for k, x in enumerate(leaves) if keys.is_key(x)]
+        self._gives_keys = any(map(keys.is_bits, jax.tree.leaves(shapes, is_leaf=keys.is_bits)))
+        self.shapes = jax.eval_shape(keys.from_bits, shapes) if self._gives_keys else shapes
+
+    def wait(self) -> None:
         if not self.program.done():
             with notice(_WAITING):
                 self.program.exception()
-        return self.program.result()
+
+    def run(self, leaves: list) -> Any:
+        self.wait()
+        for k in self._keys:
+            leaves[k] = keys.to_bits(leaves[k])
+        result = self.program.result()(*leaves)
+        return keys.from_bits(result) if self._gives_keys else result
 
 
 class Program(Generic[R]):
@@ -67,7 +77,7 @@ class Program(Generic[R]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> R:
         entry, leaves = self._find(args, kwargs)
-        result = self._jitted(*args, **kwargs) if entry is None else entry.wait()(*leaves)
+        result = self._jitted(*args, **kwargs) if entry is None else entry.run(leaves)
         return precision.on_host(result) if arrays.uses_numpy() else result
 
     def prepare(self, *args: Any, **kwargs: Any) -> R | None:
@@ -84,8 +94,8 @@ class Program(Generic[R]):
         if entry is None:
             program = self._jitted.lower(*args).compile()
             return program, program.out_info
-        program = entry.wait()
-        return lambda *args: program(*jax.tree.leaves(args)), entry.shapes
+        entry.wait()
+        return lambda *args: entry.run(jax.tree.leaves(args)), entry.shapes
 
     def _find(self, args: tuple, kwargs: dict[str, Any]) -> tuple[_Entry | None, list]:
         """The stored program and its arguments, or None where ``jit`` must do the job."""
@@ -112,18 +122,19 @@ class Program(Generic[R]):
         if (stored := store.load(name)) is not None:
             done: Future = Future()
             done.set_result(stored)
-            return _Entry(done, stored.out_info)
+            return _Entry(done, leaves, stored.out_info)
 
         def flat(*leaves: Any) -> R:
-            args, kwargs = jax.tree.unflatten(structure, leaves)
-            return self._traced(*args, **kwargs, **static)
+            args, kwargs = jax.tree.unflatten(structure, keys.from_bits(leaves))
+            return jax.tree.map(keys.to_bits, self._traced(*args, **kwargs, **static))
 
         flat.__name__ = self._traced.__name__
+        bits = [jax.eval_shape(keys.to_bits, x) if keys.is_key(x) else x for x in leaves]
         # JAX's settings belong to a thread, so only XLA's part goes to another.
-        lowered, worker = jax.jit(flat).lower(*leaves), ThreadPoolExecutor(1)
+        lowered, worker = jax.jit(flat).lower(*bits), ThreadPoolExecutor(1)
         pending = worker.submit(_compile, lowered, name)
         worker.shutdown(wait=False)
-        return _Entry(pending, lowered.out_info)
+        return _Entry(pending, leaves, lowered.out_info)
 
 
 def _compile(lowered: Any, name: str) -> Any:
