@@ -20,7 +20,9 @@ from bayeslasso_jax.numerics.tracing import is_traced, precise, runs_in_lockstep
 R = TypeVar("R")
 
 _WAITING = "Compiling a program for data of about this size..."
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}
+_OLD_GENERATOR = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}
+)
 """JAX 0.10 still has an older code generator, which takes little more than half as long."""
 _lock = threading.Lock()
 
@@ -61,10 +63,16 @@ class _Entry:
 class Program(Generic[R]):
     """``jax.jit`` with full-precision matrix products, whose direct calls go through the store.
 
-    Static arguments are passed by keyword.
+    Static arguments are passed by keyword. ``suits_old_generator`` is given the positional ones,
+    and may look only at their types.
     """
 
-    def __init__(self, fn: Callable[..., R], static_argnames: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., R],
+        static_argnames: tuple[str, ...],
+        suits_old_generator: Callable[..., bool] = lambda *_: True,
+    ) -> None:
         @functools.wraps(fn)
         def traced(*args: Any, **kwargs: Any) -> R:
             with arrays.in_numpy(False), precision.tracing():
@@ -73,6 +81,7 @@ class Program(Generic[R]):
         functools.update_wrapper(self, fn)
         self._name, self._static = f"{fn.__module__}.{fn.__qualname__}", static_argnames
         self._traced, self._jitted = traced, jax.jit(traced, static_argnames=static_argnames)
+        self._suits_old_generator = suits_old_generator
         self._programs: dict[Any, _Entry] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> R:
@@ -132,12 +141,13 @@ class Program(Generic[R]):
         bits = [jax.eval_shape(keys.to_bits, x) if keys.is_key(x) else x for x in leaves]
         # JAX's settings belong to a thread, so only XLA's part goes to another.
         lowered, worker = jax.jit(flat).lower(*bits), ThreadPoolExecutor(1)
-        pending = worker.submit(_compile, lowered, name)
+        old = self._suits_old_generator(*jax.tree.unflatten(structure, leaves)[0])
+        pending = worker.submit(_compile, lowered, name, _OLD_GENERATOR if old else {})
         worker.shutdown(wait=False)
         return _Entry(pending, leaves, lowered.out_info)
 
 
-def _compile(lowered: Any, name: str) -> Any:
+def _compile(lowered: Any, name: str, options: dict[str, Any]) -> Any:
     """A program that JAX's own cache supplied would be stored without its machine code."""
     events: list[str] = []
 
@@ -146,7 +156,7 @@ def _compile(lowered: Any, name: str) -> Any:
 
     jax.monitoring.register_event_listener(listen)
     try:
-        program = lowered.compile(compiler_options=_OPTIONS)
+        program = lowered.compile(compiler_options=options)
     finally:
         jax.monitoring.unregister_event_listener(listen)
     if not any(event.endswith("/cache_hits") for event in events):
@@ -168,9 +178,9 @@ def _is_on_default_device(leaf: Any) -> bool:
     return not isinstance(leaf, jax.core.Tracer) and leaf.devices() == {jax.local_devices()[0]}
 
 
-def compiled(*static_argnames: str) -> Callable[[Callable[..., R]], Program[R]]:
+def compiled(*static_argnames: str, **options: Any) -> Callable[[Callable[..., R]], Program[R]]:
     """For a function in JAX. Called from NumPy code, it returns NumPy."""
-    return lambda fn: Program(fn, static_argnames)
+    return lambda fn: Program(fn, static_argnames, **options)
 
 
 def runs_in_numpy(tree: Any) -> bool:

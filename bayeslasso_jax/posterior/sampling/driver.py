@@ -99,7 +99,8 @@ def _advance(
     return state, draws, sampler.failed(state)
 
 
-@compiled()
+# The older code generator draws the latent variables of the rows a third more slowly.
+@compiled(suits_old_generator=lambda sampler, *_: sampler.target.family.is_least_squares)
 def _advance_one(
     sampler: Sampler, recording: Recording, keys: Array, chain: Array, *rest: Any
 ) -> tuple[Any, Draw, Array]:
