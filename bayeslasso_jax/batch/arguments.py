@@ -4,20 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayeslasso_jax.inputs import blurring, labels
-
-
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+from bayeslasso_jax.numerics.keys import is_key
 
 
 def unwrap_keys(leaves: list[Any]) -> tuple[list[Any], list[Any]]:
     """NumPy cannot hold typed keys, so they travel as their bits, beside their kind."""
-    kinds = [jax.random.key_impl(x) if _is_key(x) else None for x in leaves]
-    return [jax.random.key_data(x) if _is_key(x) else x for x in leaves], kinds
+    kinds = [jax.random.key_impl(x) if is_key(x) else None for x in leaves]
+    return [jax.random.key_data(x) if is_key(x) else x for x in leaves], kinds
 
 
 def wrap_keys(leaves: Sequence[Any], kinds: list[Any]) -> list[Any]:

@@ -29,6 +29,8 @@ class Family(Pytree, abc.ABC):
         has_noise: whether ``distribution`` uses a noise level σ.
         is_location: whether the loss depends only on y − eta, so that y may be centred.
         is_least_squares: whether the loss is ½(y − eta)², so that a Gram matrix holds all of X.
+        augments_means: whether ``augment`` and ``log_density`` also take a y between the outcomes,
+            the latter being linear in it. The evidence needs that, or least squares.
         latent_variance: the variance of the noise on the scale of eta, over σ² if there is a σ. It
             sets the default prior's scale.
         step_bound: a distance in eta over which the curvature changes by at most a factor of e.
@@ -39,6 +41,7 @@ class Family(Pytree, abc.ABC):
     has_noise: ClassVar[bool] = False
     is_location: ClassVar[bool] = False
     is_least_squares: ClassVar[bool] = False
+    augments_means: ClassVar[bool] = False
     latent_variance: ClassVar[float] = 1.0
     step_bound: ClassVar[float] = 0.25
 
@@ -126,6 +129,10 @@ class Family(Pytree, abc.ABC):
     def log_density(self, y: Array, eta: Array, sigma: Any) -> Any:
         """The log-likelihood of each entry, normalised."""
         return self.distribution(eta, sigma).log_prob(y)
+
+    def variance(self, eta: Array, sigma: Any) -> Any:
+        """Var y."""
+        return self.distribution(eta, sigma).variance
 
     def predictive_interval(self, eta: Any, sigma: Any, ends: Any) -> Any:
         """Two quantiles of a new outcome, shape (2, rows), from draws of shape (rows, draws)."""

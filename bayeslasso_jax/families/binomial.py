@@ -24,6 +24,7 @@ class Binomial(CanonicalFamily):
     degenerate_outcomes = "only one class"
     latent_variance = math.pi**2 / 3
     step_bound = 1.0
+    augments_means = True
 
     def loss(self, y: Array, eta: Array) -> Array:
         return softplus((1 - 2 * y) * eta)
@@ -58,7 +59,11 @@ class Binomial(CanonicalFamily):
         return ((weights * y).sum() == 0) | ((weights * (1 - y)).sum() == 0)
 
     def log_density(self, y: Array, eta: Array, sigma: Any) -> Array:
-        return -self.loss(y, eta)
+        size = xp.where(eta > 0, eta, -eta)
+        return -size * xp.where(eta > 0, 1 - y, y) - softplus(-size)
+
+    def variance(self, eta: Array, sigma: Any) -> Any:
+        return sigmoid(eta) * sigmoid(-eta)
 
     def predictive_interval(self, eta: Any, sigma: Any, ends: Any) -> Any:
         """An interval for a 0 or a 1 says little, so this one is for the probability."""

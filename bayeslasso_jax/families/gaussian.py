@@ -53,6 +53,9 @@ class Gaussian(CanonicalFamily):
     def log_density(self, y: Array, eta: Array, sigma: Any) -> Array:
         return -0.5 * ((y - eta) / sigma) ** 2 - xp.log(sigma * math.sqrt(2 * math.pi))
 
+    def variance(self, eta: Array, sigma: Any) -> Any:
+        return sigma**2
+
     def predictive_interval(self, eta: Any, sigma: Any, ends: Any) -> Any:
         return _quantile(eta, sigma, ends[0]), -_quantile(-eta, sigma, 1 - ends[1])
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from bayeslasso_jax.numerics import keys
 from bayeslasso_jax.numerics.precision import float_dtype
 from bayeslasso_jax.numerics.tracing import is_traced
 
@@ -86,7 +87,7 @@ def require_finite_columns(X: Any, names: Sequence[str] | None) -> None:
 def as_key(key: Any) -> jax.Array:
     """A typed key, from either of JAX's kinds."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
+    if dtype is not None and keys.is_key(key) and shape == ():
         return key
     if dtype == np.uint32 and len(shape or ()) == 1:
         return jax.random.wrap_key_data(key)

@@ -11,6 +11,7 @@ from jax import Array
 
 from bayeslasso_jax.designs import as_design
 from bayeslasso_jax.designs.dense import centre
+from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.mode import path
 from bayeslasso_jax.mode.options import read_inputs, takes_options
@@ -116,8 +117,11 @@ def match_folds(folds: Any, X: Any, y: Any) -> Any:
 
 
 def fold_masks(inputs: Inputs, folds: Any, seed: int) -> Any:
+    return make_folds(inputs.data.y, inputs.sample_weight, inputs.family, folds, seed)
+
+
+def make_folds(y: Any, weights: Any, family: Family, folds: Any, seed: int) -> Any:
     """The rows that each fold holds out, as a boolean matrix (folds, n)."""
-    y, weights = inputs.data.y, inputs.sample_weight
     n = len(y)
     if np.ndim(folds) == 2:
         masks = checks.as_numeric("folds", folds)
@@ -133,7 +137,7 @@ def fold_masks(inputs: Inputs, folds: Any, seed: int) -> Any:
         if folds > n:
             raise ValueError(f"folds is {folds}, but there are only {n} rows")
         # Deal shuffled rows out in turn, one class after another and rows without weight last.
-        strata = inputs.family.strata(y), weights == 0
+        strata = family.strata(y), weights == 0
         library: Any = jnp if is_traced(strata) else np
         shuffled = np.random.default_rng(seed).permutation(n)
         order = library.lexsort((shuffled, *map(library.asarray, strata)))
@@ -146,9 +150,9 @@ def fold_masks(inputs: Inputs, folds: Any, seed: int) -> Any:
         masks = np.unique(ids)[:, None] == ids
     if not is_traced((masks, y, weights)):
         for k, kept in enumerate(np.asarray(weights) * ~np.asarray(masks)):
-            degenerate = inputs.family.is_degenerate(np.asarray(y), kept)
+            degenerate = family.is_degenerate(np.asarray(y), kept)
             if not kept.any() or (not is_traced(degenerate) and degenerate):
-                left = inputs.family.degenerate_outcomes if kept.any() else "no rows"
+                left = family.degenerate_outcomes if kept.any() else "no rows"
                 raise ValueError(f"folds: holding out fold {k} leaves {left} to train on")
     return masks
 

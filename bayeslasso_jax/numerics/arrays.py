@@ -73,6 +73,11 @@ def top_indices(values: Any, count: int) -> Any:
     return candidates[np.argsort(-values[candidates], kind="stable")[:count]]
 
 
+def first_true(flags: Any) -> Any:
+    """The place of the first true flag, or the length. XLA's argmax is several times slower."""
+    return xp.min(xp.where(flags, xp.arange(len(flags), dtype=np.int32), len(flags)))
+
+
 def window(start: Any, length: int, total: int) -> tuple[Any, int]:
     """The offset and length of a window on ``total`` rows that covers those from ``start`` on.
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeslasso_jax.numerics import lapack
+from bayeslasso_jax.numerics import keys, lapack
 from bayeslasso_jax.numerics.tracing import is_traced
 
 P = ParamSpec("P")
@@ -118,9 +118,7 @@ def on_host(tree: Any) -> Any:
     """The arrays in NumPy, where float64 survives pickling whatever JAX's setting is."""
 
     def move(leaf: Any) -> Any:
-        is_array = isinstance(leaf, jax.Array)
-        is_key = is_array and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return np.asarray(leaf) if is_array and not is_key else leaf
+        return np.asarray(leaf) if isinstance(leaf, jax.Array) and not keys.is_key(leaf) else leaf
 
     return jax.tree.map(move, tree)
 

@@ -12,12 +12,14 @@ from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.posterior.density.target import Request, Target, prepare, read_request
+from bayeslasso_jax.posterior.density.whitening import NEEDS_GIBBS
 from bayeslasso_jax.posterior.gibbs.strategies import read_strategy
 from bayeslasso_jax.posterior.result import Model, Posterior, collect
 from bayeslasso_jax.posterior.sampling import driver
 from bayeslasso_jax.posterior.sampling.methods import ByGibbs, ByNuts, Method
 from bayeslasso_jax.posterior.sampling.starts import choose_starts
 from bayeslasso_jax.priors import Prior
+from bayeslasso_jax.priors.sparse import SparsePrior
 
 
 @direct_in_float64
@@ -50,7 +52,8 @@ def sample(
         key: a JAX random key.
         X: the predictors, shape (n, p). A frame's column names are kept.
         y: the outcomes, shape (n,).
-        prior: one of ``priors``. The default, ``priors.Laplace()``, is free of units.
+        prior: one of ``priors``. The default is free of units: ``priors.Laplace()`` for up to 15
+            columns with over twice as many rows, and otherwise ``priors.LaplacePlusSparse()``.
         sigma2: the noise variance if it is known, a NumPyro ``InverseGamma``, "jeffreys" for
             p(σ²) ∝ 1/σ², or None for a weak and proper default.
         method: "gibbs" or "nuts". Both draw from the same posterior. Gibbs is far faster, and is
@@ -61,7 +64,7 @@ def sample(
         num_warmup: sweeps of each chain that tune it and are dropped.
         num_samples: draws kept from each chain.
         thin: sweeps per draw kept; by default 1, but 4 of the cheap "coordinate" sweeps, and 2
-            "kernel" sweeps for a binomial outcome.
+            "kernel" sweeps for a binomial outcome; and three times that for the horseshoe.
         strategy: how Gibbs draws β: "gram" (a p × p factorisation), "kernel" (n × n) or
             "coordinate" (none). By default it is chosen from n and p.
         target_accept: the acceptance rate that NUTS tunes to; higher means smaller steps.
@@ -92,7 +95,7 @@ def sample(
     n, p = request.data.X.shape
 
     kind = _read_method(method, request, strategy, target_accept, num_warmup, keep_local_scales)
-    thin = thin or kind.default_thin(request.family)
+    thin = thin or kind.default_thin(request.family, request.prior)
     working = 4 * num_chains * kind.side(n, p) ** 2
     driver.require_room(num_chains * num_samples, (1 + keep_local_scales) * p + 4, working)
 
@@ -108,7 +111,7 @@ def sample(
         driver.prepare(shapes)
     chains = _start(*arguments, **options)
     chains, record = driver.run(chains, coordinates, num_warmup, num_samples, thin, progress)
-    return collect(Model(request.data, resolved, coordinates), chains, record, names, thin)
+    return collect(Model(request, resolved, coordinates), chains, record, names, thin)
 
 
 def _read_method(
@@ -129,11 +132,13 @@ def _read_method(
             'method must be "gibbs", which takes strategy, or "nuts", which takes target_accept; '
             f"got method={method!r}, strategy={strategy!r}, target_accept={target_accept!r}"
         )
+    if not request.prior.has_density:
+        raise ValueError(NEEDS_GIBBS)
     mixture = request.prior.local_scale() is not None
     if keep_local_scales and not mixture:
         raise ValueError('NUTS integrates this prior\'s local scales out; use method="gibbs"')
     if target_accept is None:
-        target_accept = 0.99 if mixture else 0.8
+        target_accept = 0.99 if mixture or isinstance(request.prior, SparsePrior) else 0.8
     checks.require("target_accept", target_accept, lambda a: 0 < a < 1, "between 0 and 1")
     return ByNuts(target_accept, int(num_warmup))
 
@@ -151,6 +156,7 @@ def _start(
     sampler, keys = method.build(target), jax.random.split(key, (2, num_chains))
     ranks = jnp.arange(num_chains)
     starts, survey = choose_starts(*method.pilot(target), default_scale, keys[1], ranks)
+    starts = jax.vmap(method.settle, (None, 0, 0))(target, keys[1], starts)
     states = jax.vmap(sampler.start)(keys[1], starts)
     recording = driver.Recording(method.block(target), keep_local_scales)
     return driver.Chains(sampler, recording, keys[0], states, jnp.int32(0), survey)

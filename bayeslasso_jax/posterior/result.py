@@ -17,9 +17,18 @@ from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_failure
 from bayeslasso_jax.numerics.tracing import is_traced
-from bayeslasso_jax.posterior.density.target import Coordinates
-from bayeslasso_jax.posterior.questions import export, leave_one_out, prediction, selection
-from bayeslasso_jax.posterior.questions.draws import Draws, Quantities
+from bayeslasso_jax.posterior.density.target import Coordinates, Request, prepare
+from bayeslasso_jax.posterior.questions import (
+    evidence,
+    explained,
+    export,
+    k_fold,
+    leave_one_out,
+    prediction,
+    selection,
+)
+from bayeslasso_jax.posterior.questions.credible_sets import credible_sets
+from bayeslasso_jax.posterior.questions.draws import Draws, Quantities, interval_ends
 from bayeslasso_jax.posterior.questions.summary import (
     Summary,
     Trouble,
@@ -32,14 +41,19 @@ from bayeslasso_jax.priors import Prior
 
 _DRAWS = ("coef", "intercept", "sigma", "scale", "local_scales")
 _FLAGS = ("diverging", "status")
+_DRAWS_TO_SELECT = 150
 
 
 class Model(NamedTuple):
-    """What a posterior was fitted to, with the prior's defaults filled in."""
+    """What a posterior was fitted to. ``prior`` has its defaults filled in."""
 
-    data: Data
+    request: Request
     prior: Prior
     coordinates: Coordinates
+
+    @property
+    def data(self) -> Data:
+        return self.request.data
 
 
 @jax.tree_util.register_dataclass
@@ -58,7 +72,8 @@ class Posterior:
             scale.
         diverging: whether NUTS diverged on the way to each draw.
         status: a ``Status``. Under a trace, anything but OK comes with NaN.
-        latent: by name, any extra draws that the prior reports.
+        latent: by name, any extra draws that the prior reports. The sparse priors give
+            ``included`` and ``share``, and ``LaplacePlusSparse`` also ``slab_scale``.
         names: the columns' names, or None.
         thin: sweeps per draw.
         model, shifted_intercept, chains, remainders: internal; what the methods work from.
@@ -133,7 +148,8 @@ class Posterior:
         Returns:
             A ``Summary``.
         """
-        return summarise(*self._evidence(), prob)
+        summary = summarise(*self._for_verdict(), prob)
+        return dataclasses.replace(summary, prior=type(self.prior).__name__)
 
     def predict(self, X: Any = None, prob: float = 0.95) -> prediction.Prediction:
         """The posterior mean for each row, with intervals.
@@ -168,23 +184,151 @@ class Posterior:
         self.warn_unless_mixed()
         return result
 
-    def select(self, max_size: int | None = None) -> selection.Selection:
+    def kfold(
+        self, folds: Any = 10, *, seed: int = 0, num_samples: int = 500, prob: float = 0.95
+    ) -> k_fold.KFold:
+        """Like ``loo``, but by fitting again without each fold. It holds where ``loo`` does not.
+
+        Args:
+            folds: a count, for folds that are shuffled and, for classes, stratified; or one fold
+                id for each row, in the order of the fitted rows.
+            seed: of the shuffle.
+            num_samples: draws from each of a fold's two chains.
+            prob: the probability in the intervals of the held-out predictions.
+
+        Returns:
+            A ``KFold``.
+        """
+        checks.require_count("num_samples", num_samples, 50)
+        interval_ends(prob)
+        draws, refit = self.host_draws(), functools.partial(self._refit, num_samples)
+        return k_fold.kfold(draws, k_fold.refit_folds(draws, refit, folds, seed), prob)
+
+    def select(
+        self, max_size: int | None = None, *, max_rows: int | None = None
+    ) -> selection.Selection:
         """The smallest set of variables that predicts about as well as the full posterior.
 
         Variables are ranked by a lasso path through the posterior's own fit, the posterior is
-        projected on the first k, and k grows until the leave-one-out loss is within one standard
-        error of the full posterior's. Unshrunk columns are always kept.
+        projected on the first k, and k grows until the held-out loss is within one standard error
+        of the full posterior's. Unshrunk columns are always kept. With under 20 rows to a column,
+        or where ``loo`` is not reliable, the fit and the ranking are cross-validated in five folds.
 
         Args:
             max_size: the most variables to try.
+            max_rows: with many rows to a column, judge on a sample of about this many.
 
         Returns:
             A ``Selection``.
         """
-        if max_size is not None:
-            checks.require_count("max_size", max_size, 1)
+        for name, value in (("max_size", max_size), ("max_rows", max_rows)):
+            if value is not None:
+                checks.require_count(name, value, 1)
         draws, layout, mixed = self.host_draws(), self.model.coordinates.layout, not self._problems
-        result = selection.select(draws, self.feature_names, layout, max_size, mixed)
+        refit, names = functools.partial(self._refit, _DRAWS_TO_SELECT), self.feature_names
+        result = selection.select(draws, refit, names, layout, max_size, max_rows, mixed)
+        self.warn_unless_mixed()
+        return result
+
+    def _refit(self, num_samples: int, kept: np.ndarray) -> Draws:
+        # Imported late, because it makes this class.
+        from bayeslasso_jax.posterior.entry import sample
+
+        data, family, prior, noise, layout = precision.on_host(self.model.request)
+        X, y = np.asarray(data.X, np.float64)[kept], np.asarray(data.y, np.float64)[kept]
+        model = prior, noise, None, family, layout.fit_intercept
+        lengths: Any = {
+            "num_chains": 2,
+            "num_warmup": min(num_samples, 250),
+            "num_samples": num_samples,
+        }
+        with jax.enable_x64(True):
+            key = jax.random.fold_in(self.chains.keys[0], 2**31 + np.argmin(kept))
+            return sample(key, X, y, *model, **lengths, feature_names=self.names).host_draws()
+
+    @property
+    def inclusion(self) -> Any:
+        """Each column's probability of standing out, shape (p,), under the two sparse priors.
+
+        It is Rao-Blackwellised, so it is more accurate than the mean of ``latent["included"]``.
+        An unshrunk column has 1. It also works under a trace, and on a batch.
+        """
+        self._require_indicators()
+        library: Any = jnp if is_traced(self.coef) else np
+        if "inclusion" in self.latent:
+            means = library.asarray(self.latent["inclusion"]).mean(-2)
+        else:
+            means = library.asarray(self.chains.sampler.averages(self.chains.states)["inclusion"])
+        p = self.coef.shape[-1]
+        forced = np.isin(np.arange(p), self.prior.unshrunk)
+        inclusion = library.where(forced, 1, library.minimum(means.mean(-2)[..., :p], 1))
+        return library.where(library.asarray(self.status)[..., None] == 0, inclusion, np.nan)
+
+    def credible_sets(self, prob: float = 0.95, min_correlation: float = 0.5) -> list[np.ndarray]:
+        """Disjoint sets of columns, each of which very probably holds a real effect.
+
+        Similar columns share an effect's probability, so each may have a low ``inclusion``.
+
+        Args:
+            prob: the probability that at least one column of a set stands out.
+            min_correlation: the least absolute correlation between two columns of a set. Without
+                it, enough unrelated columns would always make one.
+
+        Returns:
+            Arrays of column numbers. The set with the likeliest column comes first.
+        """
+        self._require_indicators()
+        self._require_single()
+        interval_ends(prob)
+        checks.require("min_correlation", min_correlation, lambda r: 0 <= r <= 1, "from 0 to 1")
+        with precision.direct_call():
+            columns = np.asarray(prepare(precision.in_working_precision(self.model.request))[0].Z)
+        included = np.asarray(self.latent["included"]).reshape(-1, columns.shape[1])
+        self.warn_unless_mixed()
+        return credible_sets(included, columns, prob, min_correlation)
+
+    def _require_indicators(self) -> None:
+        if "included" not in self.latent:
+            raise ValueError(
+                f"Under {type(self.prior).__name__} no column is ever in or out. Sample with "
+                "priors.SpikeAndSlab() or priors.LaplacePlusSparse(), or use select()."
+            )
+
+    def r2(self) -> np.ndarray:
+        """The share of the variance of the fitted rows that the model explains.
+
+        It is the variance of the rows' means, over that plus the variance about them.
+
+        Returns:
+            Draws with axes [chain, draw].
+        """
+        result = explained.r2(self.host_draws())
+        self.warn_unless_mixed()
+        return result
+
+    def log_evidence(self, num_sweeps: int = 2000) -> evidence.Evidence:
+        """The log marginal likelihood, for a Bayes factor between priors or sets of columns.
+
+        It is refused with unshrunk columns or an improper prior on σ².
+
+        Args:
+            num_sweeps: of each of 16 passes between the prior and the posterior. The error falls as
+                its square root.
+
+        Returns:
+            An ``Evidence``.
+        """
+        checks.require_count("num_sweeps", num_sweeps, 10)
+        draws = self.host_draws()
+        leave_one_out.require_enough(draws)
+        scales = {"scale": self.unrounded("scale")} if self.prior.learns_scale else {}
+        if getattr(self.prior, "learns_slab", False):
+            scales["slab_scale"] = np.asarray(self.latent["slab_scale"], np.float64)
+        with precision.direct_call():
+            request = precision.in_working_precision(self.model.request)
+            evidence.require_proper(request)
+            key = jax.random.fold_in(self.chains.keys[0], 2**32 - 1)
+            result = evidence.log_evidence(key, request, draws, scales, num_sweeps)
         self.warn_unless_mixed()
         return result
 
@@ -238,9 +382,9 @@ class Posterior:
 
     @functools.cached_property
     def _problems(self) -> tuple[str, ...]:
-        return screen(*self._evidence())
+        return screen(*self._for_verdict())
 
-    def _evidence(self) -> tuple[tuple[str, ...], Any, Trouble]:
+    def _for_verdict(self) -> tuple[tuple[str, ...], Any, Trouble]:
         """The names, their draws with axes [name, chain, draw], and what else the verdict needs."""
         self._require_single()
         scalars, survey = self.scalars(), self.chains.survey

@@ -5,5 +5,16 @@ from bayeslasso_jax.priors.elastic_net import ElasticNet
 from bayeslasso_jax.priors.gaussian import Gaussian
 from bayeslasso_jax.priors.horseshoe import Horseshoe
 from bayeslasso_jax.priors.laplace import Laplace, park_casella
+from bayeslasso_jax.priors.laplace_plus_sparse import LaplacePlusSparse
+from bayeslasso_jax.priors.spike_and_slab import SpikeAndSlab
 
-__all__ = ["ElasticNet", "Gaussian", "Horseshoe", "Laplace", "Prior", "park_casella"]
+__all__ = [
+    "ElasticNet",
+    "Gaussian",
+    "Horseshoe",
+    "Laplace",
+    "LaplacePlusSparse",
+    "Prior",
+    "SpikeAndSlab",
+    "park_casella",
+]

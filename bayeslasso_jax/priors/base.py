@@ -20,7 +20,7 @@ from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced
-from bayeslasso_jax.priors.hyperpriors import ShareExplained
+from bayeslasso_jax.priors.hyperpriors import ShareExplained, log_density_of_log
 from bayeslasso_jax.priors.sorted_fields import restore_fields, sort_fields
 
 
@@ -49,15 +49,16 @@ class Prior(abc.ABC):
     normals: ClassVar[int] = 0
     uniforms: ClassVar[int] = 0
     """How many random numbers of each kind ``draw_variances`` needs per coefficient."""
+    sweeps_per_draw: ClassVar[int] = 1
+    """By default, for a prior whose Gibbs chains move slowly."""
+    has_density: ClassVar[bool] = True
+    """False if there is a point mass, which no sampler that follows gradients can find."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node_class(cls)
 
     def __post_init__(self) -> None:
-        if isinstance(self.scale, dist.Distribution):
-            _check_hyperprior(self.scale)
-        elif self.scale is not None:
-            checks.require_positive("scale", checks.as_float("scale", self.scale, ()))
+        check_scale("scale", self.scale)
         object.__setattr__(self, "names", labels.entry_names(self.weights) or self.names)
         if self.weights is not None:
             # Not narrowed yet: the prior may be used under another precision than it is made in.
@@ -70,16 +71,14 @@ class Prior(abc.ABC):
     def tree_flatten(self) -> tuple[tuple, tuple]:
         fields = tuple(sorted(vars(self).keys() - {"noise_scaled", "unshrunk", "names"}))
         static = (fields, bool(self.noise_scaled), self.unshrunk, self.names)
-        parts = vars(self) | {"scale": sort_fields(self.scale)}
-        return tuple(parts[field] for field in fields), static
+        return tuple(sort_fields(vars(self)[field]) for field in fields), static
 
     @classmethod
     def tree_unflatten(cls, static: tuple, leaves: tuple) -> Self:
         prior = object.__new__(cls)
         fields, noise_scaled, unshrunk, names = static
-        vars(prior).update(zip(fields, leaves, strict=True))
+        vars(prior).update(zip(fields, map(restore_fields, leaves), strict=True))
         vars(prior).update(noise_scaled=noise_scaled, unshrunk=unshrunk, names=names)
-        vars(prior).update(scale=restore_fields(prior.scale))
         return prior
 
     def for_columns(self, names: labels.Names | None) -> Self:
@@ -106,6 +105,15 @@ class Prior(abc.ABC):
     @property
     def learns_scale(self) -> bool:
         return self.scale is None or isinstance(self.scale, dist.Distribution)
+
+    @property
+    def follows_noise(self) -> bool:
+        """Whether the prior widens with σ, so that a large effect cannot be put down to noise."""
+        return self.noise_scaled
+
+    def fixed_numbers(self) -> list[Any]:
+        """The scales that are not learned. Each must be positive."""
+        return [self.scale] * (not self.learns_scale)
 
     def resolve(self, column_sd: Array, n: int, family: Family) -> Self:
         """Fill in the defaults. ``column_sd`` is infinite for a constant column."""
@@ -136,9 +144,19 @@ class Prior(abc.ABC):
 
     def log_hyperprior(self, log_scale: Array) -> Array:
         """The log-density of log(scale)."""
-        scale = jnp.exp(log_scale)
-        density = self.scale.log_prob(scale) + log_scale
-        return jnp.where(self.scale.support(scale), density, -jnp.inf)
+        return log_density_of_log(self.scale, log_scale)
+
+    def hyperpriors(self) -> dict[str, dist.Distribution]:
+        """By name, the laws of any other numbers that are learned. They are NumPyro sites too."""
+        return {}
+
+    def unit_given(self, latent: dict[str, Array], over_sigma: Array) -> dist.Distribution:
+        """The law of uⱼ given those numbers, and the scale in units of σ."""
+        return self.unit()
+
+    def inclusion_given(self, u: Array, latent: dict[str, Array], over_sigma: Array) -> Any:
+        """If the prior has indicators that ``unit_given`` sums out, their probabilities given u."""
+        return None
 
     @abc.abstractmethod
     def unit(self) -> dist.Distribution:
@@ -162,16 +180,23 @@ def _with_default_hyperprior(prior: Prior, count: Array, n: Any, family: Family)
     return prior.replace(scale=prior.default_hyperprior(count, n, family))
 
 
-def _check_hyperprior(law: dist.Distribution) -> None:
+def check_scale(name: str, scale: Any) -> None:
+    if isinstance(scale, dist.Distribution):
+        _check_hyperprior(name, scale)
+    elif scale is not None:
+        checks.require_positive(name, checks.as_float(name, scale, ()))
+
+
+def _check_hyperprior(name: str, law: dist.Distribution) -> None:
     if law.shape() != ():
         raise ValueError(
-            f"scale must be a distribution of one number, but has shape {law.shape()}; "
+            f"{name} must be a distribution of one number, but has shape {law.shape()}; "
             "use weights to vary it by column"
         )
     support: Any = law.support
     lower = getattr(support, "lower_bound", -np.inf)
     if support.is_discrete or (not is_traced(lower) and lower < 0):
         raise ValueError(
-            "scale must be a continuous distribution on positive numbers, "
+            f"{name} must be a continuous distribution on positive numbers, "
             f"but this {type(law).__name__} has support {support}"
         )

@@ -25,6 +25,7 @@ class Horseshoe(Prior):
     """
 
     uniforms = 4
+    sweeps_per_draw = 3
 
     def default_hyperprior(self, p: Array, n: int, family: Family) -> dist.Distribution:
         signals = jnp.minimum(_EXPECTED_SIGNALS, p / 2)

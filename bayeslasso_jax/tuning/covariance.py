@@ -110,16 +110,18 @@ def _weights(request: Request, posterior: Posterior) -> Array:
     # A column that is left out has no density, as one that is not shrunk has none.
     prior = prior.replace(weights=jnp.where(prior.weights < jnp.inf, prior.weights, 0))
 
+    laws = prior.hyperpriors() | ({"scale": prior.scale} if prior.learns_scale else {})
+    numbers = posterior.latent | {"scale": posterior.scale}
+
     def log_joint(draw: tuple) -> Array:
-        coef, intercept, sigma, scale, local = draw
-        jacobian: Any = 0.0
-        if prior.learns_scale:
+        coef, intercept, sigma, local, numbers = draw
+        sites, jacobian = {"coef": coef, "sigma2": sigma**2, "local_scales": local}, 0.0
+        for name, law in laws.items():
             # Held fixed on the real line, in case the hyperprior's support moves.
-            to_support = dist.biject_to(prior.scale.support)
-            free = lax.stop_gradient(to_support.inv(scale))
-            scale = to_support(free)
-            jacobian = to_support.log_abs_det_jacobian(free, scale)
-        sites = {"coef": coef, "sigma2": sigma**2, "scale": scale, "local_scales": local}
+            to_support = dist.biject_to(law.support)
+            free = lax.stop_gradient(to_support.inv(numbers[name]))
+            sites[name] = to_support(free)
+            jacobian += to_support.log_abs_det_jacobian(free, sites[name])
         model = (prior, noise, family, lambda coef: X @ coef, y)
         return jacobian + log_density(joint, model, {"offset": intercept}, sites)[0]
 
@@ -127,8 +129,8 @@ def _weights(request: Request, posterior: Posterior) -> Array:
         posterior.coef,
         posterior.shifted_intercept,
         posterior.sigma,
-        posterior.scale,
         posterior.local_scales,
+        {name: numbers[name] for name in laws},
     )
     draws = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), draws)
     at_once = min(max(_NUMBERS_AT_ONCE // len(y), 1), len(draws[0]))

@@ -13,12 +13,19 @@ from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import Status, raise_on_failure
-from bayeslasso_jax.posterior.density.target import Request, compress, prepare, read_request
+from bayeslasso_jax.posterior.density.target import (
+    Request,
+    compress,
+    or_laplace,
+    prepare,
+    read_request,
+)
 from bayeslasso_jax.posterior.entry import refuse_derivatives
 from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
 from bayeslasso_jax.posterior.gibbs.strategies import Strategy, read_strategy
 from bayeslasso_jax.posterior.sampling.starts import neutral_start
 from bayeslasso_jax.priors import Prior
+from bayeslasso_jax.priors.sparse import SparsePrior
 from bayeslasso_jax.tuning.groups import read_groups
 
 _SWEEPS_PER_STEP = 4
@@ -70,7 +77,8 @@ def empirical_bayes(
         key, X, y: as for ``sample``.
         num_steps: gradient steps of each chain.
         num_chains: two or more.
-        prior: a number as its scale is the starting point. A hyperprior sets only the start.
+        prior: by default Laplace. A number as its scale is the starting point. A hyperprior sets
+            only the start.
         groups: one label per column, or "features", to fit a scale for each.
         optimizer: any optax optimiser that needs only gradients; by default Adam, with a decaying
             step. It works on log(scale).
@@ -87,7 +95,14 @@ def empirical_bayes(
     """
     checks.require_count("num_steps", num_steps, 8)
     checks.require_count("num_chains", num_chains, 2)
-    request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept))
+    request = refuse_derivatives(
+        read_request(X, y, or_laplace(prior), sigma2, family, fit_intercept)
+    )
+    if isinstance(request.prior, SparsePrior):
+        raise ValueError(
+            f"empirical_bayes fits one kind of scale, and {type(request.prior).__name__} has more "
+            "to learn; pass it to sample, which learns all of it"
+        )
     n, p = request.data.X.shape
     names = labels.column_names(X)
     groups = labels.match_entries("groups", groups, names)

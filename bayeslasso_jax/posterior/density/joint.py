@@ -11,7 +11,12 @@ from jax import Array
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.posterior.density.noise import NoisePrior, NoiseVariance
-from bayeslasso_jax.posterior.density.whitening import Affine, Coefficients, Geometry
+from bayeslasso_jax.posterior.density.whitening import (
+    Affine,
+    Coefficients,
+    CoefficientsWithZeros,
+    Geometry,
+)
 from bayeslasso_jax.priors import Prior
 
 
@@ -68,5 +73,8 @@ def sample_parameters(
         affine = Affine.diagonal(spread)
         if local is None:
             affine = Affine.ridge_posterior(spread, geometry, unit_sd * scale, noise_sd)
-    coef: Any = numpyro.sample("coef", Coefficients(unit, widths, flat, affine))
+    latent: Any = {name: numpyro.sample(name, law) for name, law in prior.hyperpriors().items()}
+    kind = Coefficients if prior.has_density else CoefficientsWithZeros
+    unit = prior.unit_given(latent, scale / sigma)
+    coef: Any = numpyro.sample("coef", kind(unit, widths, flat, affine))
     return sigma, coef

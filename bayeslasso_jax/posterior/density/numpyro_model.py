@@ -36,8 +36,8 @@ def model(
     """The model that ``sample`` draws from, for NUTS, SVI, ``Predictive`` or a larger model.
 
     The sample sites are ``sigma2`` and ``scale`` (unless fixed), ``local_scales`` (the horseshoe
-    only), ``coef``, ``intercept`` and ``y``. The deterministic ones are ``sigma``, and
-    ``coef_scale``, the prior's scale in the units of y.
+    only), ``share`` and ``slab_scale`` (the sparse priors only), ``coef``, ``intercept`` and ``y``.
+    The deterministic ones are ``sigma``, and ``coef_scale``, the prior's scale in the units of y.
 
     With ``observe=False`` there is no ``y`` site, and the linear predictor is one term of a
     likelihood of your own. A noise-scaled prior, as the default is, then needs your ``sigma2``.
@@ -50,7 +50,8 @@ def model(
     coordinates that suit NUTS far better.
 
     Args:
-        X, prior, sigma2, family, fit_intercept: as for ``sample``.
+        prior: one of ``priors``; by default ``priors.Laplace()``, whatever the shape of X.
+        X, sigma2, family, fit_intercept: as for ``sample``.
         y: the outcomes, or None to draw them.
         observe: whether there is a ``y`` site.
 

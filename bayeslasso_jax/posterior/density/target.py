@@ -27,7 +27,9 @@ from bayeslasso_jax.numerics.pytrees import Pytree, static
 from bayeslasso_jax.numerics.status import NumericalError, Status, input_status
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.posterior.density.noise import NoisePrior, default_noise, read_noise
-from bayeslasso_jax.priors import Laplace, Prior
+from bayeslasso_jax.priors import Laplace, LaplacePlusSparse, Prior
+
+_FEW_COLUMNS = 15
 
 
 class Layout(Pytree):
@@ -131,9 +133,24 @@ class Coordinates(NamedTuple):
         return coef, self.y_mean + flat[..., 0] - coef @ self.x_mean
 
 
+def default_prior(n: int, p: int, family: Family) -> type[Prior]:
+    """What ``sample`` takes an unspecified prior to be.
+
+    One Laplace scale shrinks a real effect by about p/(kt) standard errors, where k effects have t
+    standard errors each. With few columns that is harmless. A family that only NUTS can sample
+    keeps that prior too, since NUTS may never find the columns that stand out.
+    """
+    plain = (p <= _FEW_COLUMNS and n > 2 * p) or not family.can_augment()
+    return Laplace if plain else LaplacePlusSparse
+
+
+def or_laplace(prior: Any) -> Any:
+    """The default where it must not depend on the data's shape, as a model's sites must not."""
+    return Laplace() if prior is None else prior
+
+
 def read_prior(prior: Any, names: Any) -> Prior:
-    if prior is None:
-        return Laplace()
+    prior = or_laplace(prior)
     if not isinstance(prior, Prior):
         raise ValueError(f"prior must come from bayeslasso_jax.priors, but it is {prior!r}")
     return precision.in_working_precision(prior.for_columns(names))
@@ -144,11 +161,13 @@ def read_request(
 ) -> Request:
     """Refuse, before any sampling, whatever can be seen to have no proper posterior."""
     likelihood, names = get_family(family), names or column_names(X)
-    prior = read_prior(prior, column_names(X) or names)
+    given, prior = prior, read_prior(prior, column_names(X) or names)
     data = as_data(
         X.as_array() if isinstance(X, Design) else X, y, likelihood, fit_intercept, prior.weights
     )
     n, p = data.X.shape
+    if given is None:
+        prior = default_prior(n, p, likelihood)()
     if names is not None and len(names) != p:
         raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
     checks.require_finite_columns(data.X, names)
@@ -232,7 +251,7 @@ def prepare(request: Request) -> tuple[Target, Coordinates, Prior]:
         x_overlap, y_overlap = basis.T @ Z, family.is_location * (y @ basis)
         Z, y = Z - basis @ x_overlap, y - basis @ y_overlap
 
-    numbers = [prior.scale] * (not prior.learns_scale) + [noise.known] * (noise.known is not None)
+    numbers = prior.fixed_numbers() + [noise.known] * (noise.known is not None)
     x_squares, y_squares = xp.sum(Z**2), y @ y
     valid = (
         xp.isfinite(x_squares + y_squares)

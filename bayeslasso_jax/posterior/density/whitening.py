@@ -14,6 +14,11 @@ from jax import Array
 from numpyro.distributions import Distribution, biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
+NEEDS_GIBBS = (
+    "This prior has a point mass at zero, which only the Gibbs sampler can draw from. For NUTS or "
+    "SVI, use priors.LaplacePlusSparse or priors.Horseshoe."
+)
+
 
 class Geometry(NamedTuple):
     """The singular value decomposition Z = U D Vᵀ of the shrunk columns, as Vᵀ, D and Uᵀy."""
@@ -116,6 +121,32 @@ class Coefficients(Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.widths * self.unit.sample(key, self.shape(sample_shape))
+
+
+class _WithPointMass(constraints.ParameterFreeConstraint):
+    event_dim = 1
+
+    def __call__(self, x: Any) -> Array:
+        return jnp.all(jnp.isfinite(x), -1)
+
+    def feasible_like(self, prototype: Any) -> Array:
+        return jnp.zeros_like(prototype)
+
+
+@biject_to.register(_WithPointMass)
+def _(constraint: Any) -> Transform:
+    raise ValueError(NEEDS_GIBBS)
+
+
+class CoefficientsWithZeros(Coefficients):
+    """NUTS and SVI would never visit zero, and give the slab's posterior without a word."""
+
+    support = _WithPointMass()
+
+    def log_prob(self, value: Any) -> Array:
+        """A point mass is not thinned by a wider scale, as a density is."""
+        zeros = jnp.where((value == 0) & ~self.flat, jnp.log(self.widths), 0)
+        return super().log_prob(value) + jnp.sum(zeros, -1)
 
 
 class Flat(Distribution):

@@ -1,6 +1,6 @@
 """The updates of θ and γ, and of the latent variables that make them Gaussian."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,8 +10,10 @@ from bayeslasso_jax.numerics.pytrees import static
 from bayeslasso_jax.posterior.density.target import Length, Target
 from bayeslasso_jax.posterior.gibbs import moves, scales, systems
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
-from bayeslasso_jax.posterior.gibbs.systems import Form, System
+from bayeslasso_jax.posterior.gibbs.systems import Factor, Form, System
 from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
+
+_PERSISTENT_MOVES = 2
 
 
 class Augment(Update):
@@ -41,6 +43,14 @@ class Augment(Update):
         ), None
 
 
+class Collapsed(NamedTuple):
+    """A factorisation, and the factor by which the spreads have grown since ``form`` was made."""
+
+    form: Form
+    factor: Factor
+    stretch: Array
+
+
 class Block(Update):
     """Update the scale and σ with θ integrated out, then draw all of θ at once.
 
@@ -49,8 +59,12 @@ class Block(Update):
 
     form: type[Form] = static()
 
+    persistent: bool = static(default=False)
+    """More moves, of mixed sizes, for a scale whose posterior has both narrow and wide parts."""
+
     def _most_moves(self, target: Target) -> int:
-        return self.form.most_moves * scales.can_collapse(target)
+        most = max(self.form.most_moves, _PERSISTENT_MOVES * self.persistent)
+        return most * scales.can_collapse(target)
 
     def needs(self, target: Target) -> Needs:
         # One set of variates goes to the current point, and one to σ.
@@ -66,27 +80,46 @@ class Block(Update):
         much, the update given θ does most of the work, and every fourth sweep is enough. Under
         about 32 columns a factorisation is too cheap to be worth saving.
         """
+        if self.persistent:
+            return jnp.int32(self._most_moves(target))
         p = target.columns.true
         count = jnp.minimum(jnp.maximum(jnp.round(p / target.n / 4), 1), self._most_moves(target))
         narrow = (step**2 * p < 25) & (p >= 32) & target.prior.learns_scale
         return jnp.where(narrow & (iteration % 4 > 0), 0, count.astype(jnp.int32))
 
-    def step(self, sweep: Sweep, own: Array, randoms: Randoms) -> tuple[Sweep, Array]:
+    def step(
+        self, sweep: Sweep, own: Array, randoms: Randoms, extra: Array | None = None
+    ) -> tuple[Sweep, Array]:
+        sweep, collapsed, own = self.move_scales(sweep, own, randoms, extra)
+        return self.draw(sweep, collapsed, randoms), own
+
+    def move_scales(
+        self, sweep: Sweep, own: Array, randoms: Randoms, extra: Array | None = None
+    ) -> tuple[Sweep, Collapsed, Array]:
+        """θ is out of date until ``draw`` has followed. ``extra`` is as for a ``Form``."""
         target, system, variates = sweep.target, sweep.system, randoms.moves
         form, count = (
-            self.form(system, sweep.spread()),
+            self.form(system, sweep.spread(), extra),
             self._moves_now(target, own, sweep.iteration),
         )
+        steps = own * 4 ** (0.5 - 2 * variates.coin % 1) if self.persistent else own
+        steps = jnp.broadcast_to(steps, variates.coin.shape)
         now, factor, stretch, taken = scales.collapse(
-            target, form, sweep.scales, own, variates, count
+            target, form, sweep.scales, steps, variates, count
         )
         now = scales.draw_collapsed_sigma(
             target, now, system.floor + factor.misfit, variates.at(-1)
         )
-        theta = target.masked(form.draw(factor, stretch, now.sigma, randoms.normals), 0)
         own = moves.adapt(own, taken / jnp.maximum(count, 1), sweep.adaptation_rate * (count > 0))
-        residual, failed = system.y - systems.fitted(system, theta), sweep.failed | ~factor.sound
-        return sweep._replace(theta=theta, scales=now, residual=residual, failed=failed), own
+        sweep = sweep._replace(scales=now, failed=sweep.failed | ~factor.sound)
+        return sweep, Collapsed(form, factor, stretch), own
+
+    def draw(self, sweep: Sweep, collapsed: Collapsed, randoms: Randoms) -> Sweep:
+        form, factor, stretch = collapsed
+        theta = form.draw(factor, stretch, sweep.scales.sigma, randoms.normals)
+        theta = sweep.target.masked(theta, 0)
+        residual = sweep.system.y - systems.fitted(sweep.system, theta)
+        return sweep._replace(theta=theta, residual=residual)
 
 
 class Coordinates(Update):
@@ -95,11 +128,14 @@ class Coordinates(Update):
     def needs(self, target: Target) -> Needs:
         return Needs((target.columns,))
 
-    def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
+    def step(
+        self, sweep: Sweep, own: None, randoms: Randoms, extra: Array | None = None
+    ) -> tuple[Sweep, None]:
         system = sweep.system
+        spread = sweep.spread() if extra is None else jnp.sqrt(sweep.spread() ** 2 + extra)
         residual = system.y - systems.fitted(system, sweep.theta)
         theta, residual = systems.coordinate_sweep(
-            system, sweep.spread(), sweep.scales.sigma, sweep.theta, residual, randoms.normals[0]
+            system, spread, sweep.scales.sigma, sweep.theta, residual, randoms.normals[0]
         )
         return sweep._replace(theta=sweep.target.masked(theta, 0), residual=residual), None
 

@@ -29,7 +29,13 @@ class Randoms(NamedTuple):
     key: Any
 
 
-def draw(key: Array, needs: Sequence[Needs]) -> list[Randoms]:
+def draw(key: Array, needs: Any) -> Any:
+    """``Randoms`` in the place of each ``Needs`` in a tree of them."""
+    flat, structure = jax.tree.flatten(needs, lambda part: isinstance(part, Needs))
+    return jax.tree.unflatten(structure, _draw(key, flat))
+
+
+def _draw(key: Array, needs: Sequence[Needs]) -> list[Randoms]:
     """Each vector starts where the true length of the last one ends, so padding changes no draw."""
     moves = [(Length(n.moves, n.moves),) * (n.moves > 0) for n in needs]
     normals = [size for n, own in zip(needs, moves, strict=True) for size in (*n.normals, *own)]

@@ -35,11 +35,13 @@ class GibbsSampler(Sampler):
     @classmethod
     def build(cls, target: Target, strategy: Strategy, num_warmup: Any) -> "GibbsSampler":
         """``target`` has been through ``compress``."""
-        system = None
+        system, updates = None, strategy.updates(target)
         if target.family.is_least_squares:
             system = strategy.precompute(System(target.Z, target.y, target.floor))
+            for update in updates:
+                system = update.precompute(system, target)
             target = target._replace(Z=target.Z[:0])
-        return cls(target, system, strategy.updates(target), jnp.asarray(num_warmup))
+        return cls(target, system, updates, jnp.asarray(num_warmup))
 
     def start(self, key: Array, start: Start) -> GibbsState:
         p, q = self.target.Z.shape[1], self.target.basis.shape[1]
@@ -75,6 +77,10 @@ class GibbsSampler(Sampler):
             latent |= update.report(own)
         sigma = state.scales.sigma
         return Draw(state.theta, state.gamma, sigma, scale, local, jnp.bool_(False), latent)
+
+    def averages(self, state: GibbsState) -> dict[str, Array]:
+        pairs = zip(self.updates, state.own, strict=True)
+        return {name: x for update, own in pairs for name, x in update.averages(own).items()}
 
     def failed(self, state: GibbsState) -> Array:
         return state.failed

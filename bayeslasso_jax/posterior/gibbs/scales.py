@@ -44,7 +44,7 @@ def collapse(
     target: Target,
     form: Form,
     start: Scales,
-    step: Array,
+    steps: Array,
     variates: Variates,
     count: Array,
 ) -> tuple[Scales, Factor, Array, Array]:
@@ -59,7 +59,7 @@ def collapse(
     def attempt(k: Array, carry: tuple[tuple, Array]) -> tuple[tuple, Array]:
         now, factor, log_stretch = state = carry[0]
         first, own = k == 0, variates.at(k)
-        shift = jnp.where(first, 0, step * own.stride())
+        shift = jnp.where(first, 0, steps[k] * own.stride())
         proposal = form.factorise(jnp.exp(log_stretch + shift))
         total, extra = form.system.floor + factor.misfit + 2 * rate, proposal.misfit - factor.misfit
         if _sigma_is_free(target):
@@ -91,7 +91,7 @@ def collapse(
     return now, factor, jnp.exp(log_stretch), taken
 
 
-def _draw_sigma(
+def draw_sigma(
     target: Target, count: Any, now: Scales, squares: Array, follows: int, variates: Variates
 ) -> Scales:
     """Update σ given ``count`` N(0, σ²) terms, while log(scale) moves ``follows`` times as far."""
@@ -110,7 +110,7 @@ def draw_collapsed_sigma(target: Target, now: Scales, squares: Array, variates: 
     """Update σ with θ integrated out, holding scale/σ and so the factorisation."""
     if not _sigma_is_free(target):
         return now
-    return _draw_sigma(
+    return draw_sigma(
         target, target.dof, now, squares, int(not target.prior.noise_scaled), variates
     )
 
@@ -122,14 +122,14 @@ class NoiseGivenCoefficients(Update):
     def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
         target, now, squares, variates = sweep.target, sweep.scales, sweep.squares(), randoms.moves
         if not target.prior.noise_scaled:
-            now = _draw_sigma(target, target.dof, now, squares, 0, variates.at(0))
+            now = draw_sigma(target, target.dof, now, squares, 0, variates.at(0))
             return sweep._replace(scales=now), None
         penalty = jnp.sum((sweep.theta * jnp.exp(-now.log_scale)) ** 2 / sweep.variances)
         count = target.dof + target.columns.true
-        now = _draw_sigma(target, count, now, squares + penalty, 0, variates.at(0))
+        now = draw_sigma(target, count, now, squares + penalty, 0, variates.at(0))
         if target.prior.learns_scale:
             # Holding scale·σ frees σ from the p terms of the prior, which pin it when p is large.
-            now = _draw_sigma(target, target.dof, now, squares, -1, variates.at(1))
+            now = draw_sigma(target, target.dof, now, squares, -1, variates.at(1))
         return sweep._replace(scales=now), None
 
 
@@ -147,6 +147,13 @@ class Stretch(Update):
         return moves.first_step()
 
     def step(self, sweep: Sweep, own: Array, randoms: Randoms) -> tuple[Sweep, Array]:
+        sweep, _, own = self.move(sweep, own, randoms, jnp.zeros_like)
+        return sweep, own
+
+    def move(
+        self, sweep: Sweep, own: Array, randoms: Randoms, surplus: moves.LogRatio
+    ) -> tuple[Sweep, Array, Array]:
+        """Also returns the log of the factor. ``surplus`` is for whatever else it multiplies."""
         target, now, gamma = sweep.target, sweep.scales, sweep.gamma
         # Rows that have been compressed say nothing about γ, so it stays where it is.
         if carried := len(gamma) * (len(target.basis) > 0):
@@ -159,7 +166,8 @@ class Stretch(Update):
 
         def log_density(shift: Array) -> Array:
             gain = jnp.sum(log_likelihood(jnp.exp(shift) * eta) - log_likelihood(eta))
-            return gain + hyperprior_ratio(target.prior, now, shift) + carried * shift
+            gain += hyperprior_ratio(target.prior, now, shift) + surplus(shift)
+            return gain + carried * shift
 
         # A long tuned step shows that the data hardly bound the factor, and many steps then pay.
         count = jnp.where(own > 0.5, _STRETCHES, 1)
@@ -170,7 +178,7 @@ class Stretch(Update):
             scales=now.shifted(shift, 0),
             residual=None,
         )
-        return sweep, moves.adapt(own, accepted, sweep.adaptation_rate)
+        return sweep, shift, moves.adapt(own, accepted, sweep.adaptation_rate)
 
 
 class ScaleGivenCoefficients(Update):

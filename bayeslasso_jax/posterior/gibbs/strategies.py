@@ -9,16 +9,30 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
+from bayeslasso_jax import priors
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.programs import padded_size
 from bayeslasso_jax.numerics.pytrees import Pytree
 from bayeslasso_jax.posterior.density.target import Target
-from bayeslasso_jax.posterior.gibbs import coefficients, scales, systems
+from bayeslasso_jax.posterior.gibbs import (
+    coefficients,
+    horseshoe,
+    plus_sparse,
+    scales,
+    spike_and_slab,
+    systems,
+)
 from bayeslasso_jax.posterior.gibbs.systems import Form, System
 from bayeslasso_jax.posterior.gibbs.update import Update
 
 _BLOCK = 64
+_ARRANGEMENTS = {
+    priors.Horseshoe: horseshoe.arrange,
+    priors.LaplacePlusSparse: plus_sparse.arrange,
+    priors.SpikeAndSlab: spike_and_slab.arrange,
+}
+"""How some of our priors change the standard sweep. A user's does so in ``gibbs_updates``."""
 
 
 class Strategy(Pytree, abc.ABC):
@@ -52,7 +66,10 @@ class Strategy(Pytree, abc.ABC):
         if prior.learns_scale:
             sweep += [scales.Stretch()] * (augments or not collapses)
             sweep.append(scales.ScaleGivenCoefficients(cautious=not collapses))
-        return prior.gibbs_updates([*sweep, coefficients.LocalVariances()])
+        sweep.append(coefficients.LocalVariances())
+        for kind, arrange in _ARRANGEMENTS.items():
+            sweep = arrange(sweep) if isinstance(prior, kind) else sweep
+        return prior.gibbs_updates(sweep)
 
 
 class Gram(Strategy):

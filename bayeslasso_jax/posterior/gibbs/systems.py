@@ -4,6 +4,7 @@ Throughout, ``spread`` is the prior sd of each θⱼ over σ, and S = diag(sprea
 """
 
 import abc
+import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,11 +12,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bayeslasso_jax.numerics import linalg
-from bayeslasso_jax.numerics.arrays import rows_at
+from bayeslasso_jax.numerics.arrays import first_true, rows_at
 from bayeslasso_jax.numerics.tracing import runs_in_lockstep
 from bayeslasso_jax.posterior.density.target import Length, Target
 
 _PIECE = 512
+_MOST_PRODUCTS = 4000
 
 
 class System(NamedTuple):
@@ -29,6 +31,15 @@ class System(NamedTuple):
     floor: Array
     gram: Array | None = None
     cross: Array | None = None
+    products: Array | None = None
+    """All of ZᵀZ, where ``gram`` is not that."""
+    squares: Array | None = None
+    """Its diagonal."""
+
+    def scaled(self, factor: Array) -> "System":
+        """With Z and y multiplied by ``factor``."""
+        sums = (None if x is None else factor**2 * x for x in self[2:])
+        return System(factor * self.Z, factor * self.y, *sums)  # type: ignore[arg-type]
 
 
 class Factor(NamedTuple):
@@ -72,14 +83,20 @@ def _unless_sound(factor: Factor, again: Callable[[Factor], Factor]) -> Factor:
 
 
 class Form(abc.ABC):
-    """A way to integrate θ out, and then to draw it."""
+    """A way to integrate θ out, and then to draw it.
+
+    The prior variance of θⱼ over σ² is (stretch · spreadⱼ)², plus ``extra`` for a few columns.
+    """
 
     most_moves: ClassVar[int]
     """Of the scale, in one sweep."""
-    system: System
 
-    @abc.abstractmethod
-    def __init__(self, system: System, spread: Array) -> None: ...
+    def __init__(self, system: System, spread: Array, extra: Array | None = None) -> None:
+        self.system, self.spread, self.extra = system, spread, extra
+
+    def stretched(self, stretch: Array) -> Array:
+        spread = stretch * self.spread
+        return spread if self.extra is None else jnp.sqrt(spread**2 + self.extra)
 
     @staticmethod
     @abc.abstractmethod
@@ -103,21 +120,18 @@ class GramForm(Form):
     def normals(target: Target) -> tuple[Length, ...]:
         return (target.columns,)
 
-    def __init__(self, system: System, spread: Array) -> None:
-        assert system.gram is not None and system.cross is not None
-        self.system, self.spread = system, spread
-        self.matrix, self.cross = system.gram * spread * spread[:, None], spread * system.cross
-
     def factorise(self, stretch: Array) -> Factor:
-        Z, y, spread, p = self.system.Z, self.system.y, stretch * self.spread, len(self.spread)
+        Z, y, _, gram, cross, *_ = self.system
+        assert gram is not None and cross is not None
+        spread, p = self.stretched(stretch), len(self.spread)
 
         def by_qr(failed: Factor) -> Factor:
             lower, sound = _by_qr(jnp.column_stack([Z * _after(failed, spread), y]), p)
             mean = linalg.solve_upper(lower[:p, :p], lower[p, :p])
             return _factor(lower[:p, :p], mean, lower[p, p] ** 2, sound, by_qr=True)
 
-        lower, sound = _by_cholesky(stretch**2 * self.matrix)
-        mean = linalg.cholesky_solve(lower, stretch * self.cross)
+        lower, sound = _by_cholesky(gram * spread * spread[:, None])
+        mean = linalg.cholesky_solve(lower, spread * cross)
         # From the residual, because yᵀy less the explained part cancels when the fit is close.
         residual = y - Z @ (spread * mean)
         misfit = residual @ residual + mean @ mean
@@ -125,7 +139,7 @@ class GramForm(Form):
 
     def draw(self, factor: Factor, stretch: Array, sigma: Array, normals: list[Array]) -> Array:
         noise = linalg.solve_upper(factor.lower, normals[0])
-        return stretch * self.spread * (factor.whitened + sigma * noise)
+        return self.stretched(stretch) * (factor.whitened + sigma * noise)
 
 
 class KernelForm(Form):
@@ -137,9 +151,17 @@ class KernelForm(Form):
     def normals(target: Target) -> tuple[Length, ...]:
         return target.columns, target.rows
 
-    def __init__(self, system: System, spread: Array) -> None:
-        self.system, self.spread = system, spread
+    def __init__(self, system: System, spread: Array, extra: Array | None = None) -> None:
+        super().__init__(system, spread, extra)
         self.matrix = _kernel(system.Z, spread)
+        if extra is not None:
+            self.extra_matrix = _sparse_kernel(system.Z, extra)
+
+    def without_extra(self, y: Array) -> "KernelForm":
+        """For another outcome too. The dear part of the matrix is not formed again."""
+        form = copy.copy(self)
+        form.system, form.extra = self.system._replace(y=y), None
+        return form
 
     def factorise(self, stretch: Array) -> Factor:
         Z, y = self.system.Z, self.system.y
@@ -149,16 +171,18 @@ class KernelForm(Form):
             return _factor(lower, whitened, whitened @ whitened, sound, by_qr)
 
         def by_qr(failed: Factor) -> Factor:
-            return finish(*_by_qr((Z * _after(failed, stretch * self.spread)).T, len(y)), True)
+            return finish(*_by_qr((Z * _after(failed, self.stretched(stretch))).T, len(y)), True)
 
-        return _unless_sound(finish(*_by_cholesky(stretch**2 * self.matrix), False), by_qr)
+        matrix = stretch**2 * self.matrix
+        matrix = matrix if self.extra is None else matrix + self.extra_matrix
+        return _unless_sound(finish(*_by_cholesky(matrix), False), by_qr)
 
     def draw(self, factor: Factor, stretch: Array, sigma: Array, normals: list[Array]) -> Array:
         """Draw θ and the noise from the prior, and correct both for how far they miss y.
 
         A correction is exact but for rounding. If the matrix needed QR, two more remove that.
         """
-        Z, spread = self.system.Z, stretch * self.spread
+        Z, spread = self.system.Z, self.stretched(stretch)
 
         def correct(_: Array, drawn: tuple[Array, Array]) -> tuple[Array, Array]:
             theta, noise = drawn
@@ -187,6 +211,20 @@ def _kernel(Z: Array, spread: Array) -> Array:
     )
 
 
+def _sparse_kernel(Z: Array, variances: Array) -> Array:
+    """Z diag(variances) Zᵀ, if few of them are not zero."""
+    n, p = Z.shape
+
+    def following(j: Any) -> Array:
+        return first_true((variances > 0) & (jnp.arange(p) > j))
+
+    def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        j, total = state
+        return following(j), total + variances[j] * jnp.outer(Z[:, j], Z[:, j])
+
+    return lax.while_loop(lambda state: state[0] < p, add, (following(-1), jnp.zeros((n, n))))[1]
+
+
 def _after(failed: Factor, spread: Array) -> Array:
     """``spread``, made to depend on the loop's state so that XLA cannot hoist the QR out of it."""
     return jnp.where(failed.sound, 0, spread)
@@ -198,6 +236,43 @@ def fitted(system: System, theta: Array) -> Array:
         return system.Z @ theta
     columns = system.Z.reshape(-1, len(system.y))
     return jnp.pad(theta, (0, len(columns) - len(theta))) @ columns
+
+
+def correlations(system: System, vector: Array, p: int) -> Array:
+    """Zᵀ times a vector."""
+    if system.Z.ndim == 2:
+        return vector @ system.Z
+    return (system.Z.reshape(-1, len(vector)) @ vector)[:p]
+
+
+def column(system: System, j: Array) -> Array:
+    return system.Z[:, j] if system.Z.ndim == 2 else system.Z.reshape(-1, len(system.y))[j]
+
+
+def _whole_gram(system: System) -> Array | None:
+    return system.gram if system.gram is not None and system.Z.ndim == 2 else system.products
+
+
+def column_squares(system: System, p: int) -> Array:
+    if system.squares is not None:
+        return system.squares
+    if system.gram is not None:
+        return jnp.diagonal(system.gram, axis1=-2, axis2=-1).ravel()[:p]
+    return jnp.ones(len(system.Z)) @ system.Z**2
+
+
+def products_with(system: System, j: Array, p: int) -> Array:
+    """Row j of ZᵀZ."""
+    gram = _whole_gram(system)
+    return correlations(system, column(system, j), p) if gram is None else gram[j]
+
+
+def with_products(system: System, Z: Array) -> System:
+    """Ready for many calls of ``products_with``. ZᵀZ is kept if it is not much larger than Z."""
+    n, p = Z.shape
+    worthwhile = _whole_gram(system) is None and p <= min(8 * n, _MOST_PRODUCTS)
+    products = linalg.gram(Z) if worthwhile else None
+    return system._replace(cross=system.y @ Z, products=products, squares=jnp.sum(Z**2, 0))
 
 
 def coordinate_sweep(

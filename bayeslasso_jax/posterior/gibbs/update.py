@@ -9,7 +9,6 @@ from jax import Array
 
 from bayeslasso_jax.numerics.pytrees import Pytree
 from bayeslasso_jax.posterior.density.target import Target
-from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
 from bayeslasso_jax.posterior.gibbs.systems import System
 from bayeslasso_jax.priors import Prior
 
@@ -65,15 +64,23 @@ class Update(Pytree, abc.ABC):
     """A move that leaves the posterior invariant."""
 
     @abc.abstractmethod
-    def needs(self, target: Target) -> Needs:
-        """The random numbers for one step."""
+    def needs(self, target: Target) -> Any:
+        """The random numbers for one step: ``Needs``, or a tree of them."""
+
+    def precompute(self, system: System, target: Target) -> System:
+        """Work that is done once, if the system is the same in every sweep."""
+        return system
 
     def start(self, target: Target) -> Any:
         """The update's own state, such as a step size or a latent variable."""
 
     @abc.abstractmethod
-    def step(self, sweep: Sweep, own: Any, randoms: Randoms) -> tuple[Sweep, Any]: ...
+    def step(self, sweep: Sweep, own: Any, randoms: Any) -> tuple[Sweep, Any]: ...
 
     def report(self, own: Any) -> dict[str, Array]:
         """Extra draws for ``Posterior.latent``: single numbers, or one for each column."""
+        return {}
+
+    def averages(self, own: Any) -> dict[str, Array]:
+        """Means over the sweeps since the warm-up, of numbers too many to keep every draw of."""
         return {}

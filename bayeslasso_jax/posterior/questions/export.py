@@ -22,6 +22,8 @@ def to_datatree(posterior: "Posterior", log_likelihood: bool) -> Any:
     for name in ("coef", "local_scales"):
         if getattr(posterior, name) is not None:
             variables[name] = ((*axes, "feature"), posterior.unrounded(name))
+    for name, drawn in posterior.latent.items():
+        variables[name] = ((*axes, "feature")[: drawn.ndim], np.asarray(drawn))
     groups = {
         "posterior": xr.Dataset(variables, coords | {"feature": list(posterior.feature_names)}),
         "sample_stats": xr.Dataset({"diverging": (axes, np.asarray(posterior.diverging))}, coords),

@@ -9,25 +9,11 @@ import scipy.special
 
 from bayeslasso_jax.posterior.questions import diagnostics, pareto
 from bayeslasso_jax.posterior.questions.draws import Draws
-
-
-class _Estimate(NamedTuple):
-    elpd: float
-    se: float
-
-
-class Difference(_Estimate):
-    """The pair (``elpd``, ``se``) of one model less another. ``reliable`` if both estimates are."""
-
-    reliable = True
-
-    def __repr__(self) -> str:
-        text = f"elpd difference {self.elpd:.1f} ± {self.se:.1f}; above 0 favours the first model."
-        return text + " NOT reliable: see each model's loo()." * (not self.reliable)
+from bayeslasso_jax.posterior.questions.held_out import HeldOut, total
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Loo:
+class Loo(HeldOut):
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017).
 
     Attributes:
@@ -39,47 +25,14 @@ class Loo:
         y, discrete: the outcomes, and whether they are counted; ``difference`` compares them.
     """
 
-    elpd: float
-    se: float
     p_loo: float
-    pointwise: np.ndarray
     pareto_k: np.ndarray
     good_k: float
-    mixed: bool
-    y: np.ndarray
-    discrete: bool
 
     @property
     def reliable(self) -> bool:
         """Whether the chains had mixed, and every Pareto k is good."""
         return self.mixed and bool(np.all(self.pareto_k <= self.good_k))
-
-    def difference(self, other: "Loo") -> Difference:
-        """Compare two models of the same outcomes.
-
-        Args:
-            other: the other model's ``Loo``.
-
-        Returns:
-            This model's elpd less the other's, and the standard error of that.
-        """
-        if self.discrete != other.discrete:
-            raise ValueError(
-                "The two models must have one kind of family: a density is not a probability"
-            )
-        if len(self.y) != len(other.y):
-            raise ValueError("The two models must have been fitted to the same rows")
-        # One of them may have seen y rounded to float32.
-        allowed = min(2e-7 * np.abs(self.y).max(), 1e-3 * self.y.std()) + 1e-6 * self.y.std()
-        if (differs := np.abs(self.y - other.y) > allowed).any():
-            row = np.argmax(differs)
-            raise ValueError(
-                "The two models must have been fitted to the same y, in the same units and order, "
-                f"but row {row} has {self.y[row]:g} in one and {other.y[row]:g} in the other"
-            )
-        difference = Difference(*_total(self.pointwise - other.pointwise))
-        difference.reliable = self.reliable and other.reliable
-        return difference
 
     def __repr__(self) -> str:
         text = f"elpd {self.elpd:.1f} ± {self.se:.1f}, effective parameters {self.p_loo:.1f}. "
@@ -88,12 +41,8 @@ class Loo:
             return text + f"Every Pareto k is at most {self.good_k:.2f}."
         return text + (
             f"NOT reliable: Pareto k is above {self.good_k:.2f} for {high} of {len(self.pareto_k)} "
-            "rows, so the elpd is probably too high. Refit by K-fold cross-validation instead."
+            "rows, so the elpd is probably too high. Use kfold() instead."
         )
-
-
-def _total(pointwise: np.ndarray) -> tuple[float, float]:
-    return float(pointwise.sum()), float(np.sqrt(len(pointwise) * pointwise.var()))
 
 
 class LeftOut(NamedTuple):
@@ -106,10 +55,14 @@ class LeftOut(NamedTuple):
     pareto_k: np.ndarray
 
 
+def require_enough(draws: Draws) -> None:
+    if len(draws.intercept) < 100 or len(draws.intercept) < 8 * draws.num_chains:
+        raise ValueError("This needs at least 100 draws, and 8 from each chain")
+
+
 def leave_out(draws: Draws) -> Iterator[LeftOut]:
     """Normalised weights that turn the draws into draws given all the other rows."""
-    if len(draws.intercept) < 100 or len(draws.intercept) < 8 * draws.num_chains:
-        raise ValueError("Leaving rows out needs at least 100 draws, and 8 from each chain")
+    require_enough(draws)
     for rows, eta in draws.linear_predictors(draws.X):
         log_likelihood = draws.log_likelihood(rows, eta)
         log_weights, pareto_k = np.full_like(eta, -np.log(eta.shape[1])), np.zeros(len(eta))
@@ -140,4 +93,4 @@ def loo(draws: Draws, mixed: bool) -> Loo:
         pareto_k[block.rows] = block.pareto_k
     p_loo = float(np.sum(within - pointwise))
     fitted_to = draws.y + draws.y_shift, draws.family.is_discrete()
-    return Loo(*_total(pointwise), p_loo, pointwise, pareto_k, good_k(draws), mixed, *fitted_to)
+    return Loo(*total(pointwise), pointwise, mixed, *fitted_to, p_loo, pareto_k, good_k(draws))

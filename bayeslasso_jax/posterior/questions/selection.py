@@ -1,22 +1,33 @@
-"""Projection-predictive selection (Piironen, Paasiniemi and Vehtari 2020) along the lasso path."""
+"""Projection-predictive selection (Piironen, Paasiniemi and Vehtari 2020) along the lasso path.
+
+A search that has seen every row finds columns that fit those rows by chance. With many rows to a
+column that matters little, and each row is left out by importance weights. Otherwise the fit and
+the search are both done again without each of five folds.
+"""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-import scipy.special
 
-from bayeslasso_jax import mode
 from bayeslasso_jax.families import CanonicalFamily
+from bayeslasso_jax.numerics.status import NumericalError
 from bayeslasso_jax.posterior.density.target import Layout
 from bayeslasso_jax.posterior.questions.draws import Draws
-from bayeslasso_jax.posterior.questions.leave_one_out import good_k, leave_out
+from bayeslasso_jax.posterior.questions.k_fold import Refit, refit_folds
+from bayeslasso_jax.posterior.questions.leave_one_out import good_k, leave_out, require_enough
+from bayeslasso_jax.posterior.questions.projection import Search, mean_prediction
 
+_FOLDS = 5
+_ROWS_PER_COLUMN = 20
+"""With fewer, the search is cross-validated."""
 _NEGLIGIBLE = 0.01
 """An excess loss is accepted, however certain, if it is under this share both of the full
 posterior's loss and of what all the variables gain."""
+_CONSIDERABLE = 0.05
+"""It is refused, however uncertain, if it is over this share of what they gain."""
 _FAR = 700.0
 """Stands for the infinite linear predictor of a probability that has rounded to 0 or 1."""
 
@@ -29,12 +40,15 @@ class Selection:
         indices, names: the variables kept.
         coef, intercept: the projection, with zeros for the other variables.
         order: the candidates, best first.
-        loss: entry k is the leave-one-out mean deviance with k candidates and the unshrunk columns.
+        loss: entry k is the held-out mean deviance with k candidates and the unshrunk columns.
         se: the standard error of each loss's difference from the reference.
         reference_loss: that of the full posterior.
-        matches: False if no set on the path predicted as well; the best of them is then returned.
-        reliable: False if a Pareto k is too high. The losses are then optimistic.
+        matches: whether the set was shown to predict about as well. If no set was, the best of
+            them is returned.
+        reliable: whether the losses could be checked. If not, they are optimistic.
         mixed: False if the chains had not mixed.
+        method: how rows were held out: "loo", or "kfold" with the search done anew in each fold.
+        rows, held_out: the rows that were judged, and the full posterior's held-out mean for each.
     """
 
     indices: np.ndarray
@@ -48,133 +62,150 @@ class Selection:
     matches: bool
     reliable: bool
     mixed: bool
+    method: str
+    rows: np.ndarray
+    held_out: np.ndarray
 
     def __repr__(self) -> str:
+        count, listed = f"{len(self.names)} of {len(self.coef)}", ", ".join(self.names) or "none"
         verb = "predict about as well as" if self.matches else "come closest to"
-        listed = ", ".join(self.names) or "none"
-        text = (
-            f"{len(self.names)} of {len(self.coef)} variables {verb} the full posterior: {listed}."
-        )
-        caveat = " Leave-one-out is not reliable here (high Pareto k), so the size is uncertain."
-        return (
-            text + caveat * (not self.reliable) + " The chains have NOT mixed." * (not self.mixed)
-        )
+        text = f"{count} variables {verb} the full posterior: {listed}."
+        if not self.reliable:
+            text = f"{count} variables were chosen, but could NOT be checked on new rows: {listed}."
+        return text + " The chains have NOT mixed." * (not self.mixed)
+
+
+class _Validation(NamedTuple):
+    """Held-out means by the full posterior, and linear predictors by each size of projection."""
+
+    method: str
+    reference: np.ndarray
+    by_size: Iterator[np.ndarray]
+    reliable: bool
 
 
 def select(
-    draws: Draws, names: tuple[str, ...], layout: Layout, max_size: int | None, mixed: bool
+    whole: Draws,
+    refit: Refit,
+    names: tuple[str, ...],
+    layout: Layout,
+    max_size: int | None,
+    max_rows: int | None,
+    mixed: bool,
 ) -> Selection:
-    if not isinstance(draws.family, CanonicalFamily):
+    if not isinstance(whole.family, CanonicalFamily):
         raise ValueError(
             "select needs a family with its canonical link, a families.CanonicalFamily, and "
-            f"{type(draws.family).__name__} is not one"
+            f"{type(whole.family).__name__} is not one"
         )
-    n, p = draws.X.shape
-    origin = draws.X.mean(0) * layout.fit_intercept
-    X = draws.X - origin
-    fit, left_out, pareto_k = np.empty((3, n))
-    # Row i of the drift is how the mean coefficients and intercept change when row i is left out.
-    parameters = np.column_stack([draws.coef, draws.intercept + draws.coef @ origin])
-    drift = np.empty((n, p + 1))
-    for block in leave_out(draws):
-        mean, weights = draws.mean(block.eta), np.exp(block.log_weights)
-        fit[block.rows], left_out[block.rows] = mean.mean(1), np.sum(weights * mean, 1)
-        drift[block.rows] = weights @ parameters - parameters.mean(0)
-        pareto_k[block.rows] = block.pareto_k
+    require_enough(whole)
+    n, p = whole.X.shape
+    rows = _some_rows(whole, layout, max_rows and max(max_rows, _ROWS_PER_COLUMN * p))
+    draws = whole if len(rows) == n else whole._replace(X=whole.X[rows], y=whole.y[rows])
+    search = Search.along_path(draws, layout, max_size)
+    check = _leave_one_out(draws, search) if n >= _ROWS_PER_COLUMN * p else None
+    if check is None or not check.reliable:
+        try:
+            check, rows = _k_fold(whole, refit, layout, max_size), np.arange(n)
+        except (ValueError, NumericalError):
+            # A fold may take with it all of a class, or of an unshrunk level.
+            check = (check or _leave_one_out(draws, search))._replace(reliable=False)
 
-    reference = _deviance(draws, left_out)
-    forced, with_ones = list(layout.unshrunk), np.column_stack([X, np.ones(n)])
-    order = _entry_order(draws, X, fit, layout)[: min(max_size or n, n - layout.size)]
-    base = [p] * layout.fit_intercept + forced
-    projections, loss, se, matches = [], [], [], False
-    for solution, predicted in _project(draws, with_ones, base, order, fit, drift):
-        excess = _deviance(draws, predicted) - reference
-        projections.append(solution)
+    family: Any = whole.family
+
+    def deviance(eta: np.ndarray) -> np.ndarray:
+        return 2 * whole.ask(family.loss, whole.y[rows], eta)
+
+    reference = deviance(_link(whole, check.reference))
+    loss, se, matches = [], [], False
+    for size, eta in zip(range(len(search.order) + 1), check.by_size, strict=False):
+        excess = deviance(eta) - reference
         loss.append(excess.mean() + reference.mean())
-        se.append(excess.std() / np.sqrt(n))
-        negligible = _NEGLIGIBLE * min(loss[0] - reference.mean(), reference.mean())
-        if excess.mean() <= max(se[-1], negligible):
-            matches = True
+        se.append(excess.std() / np.sqrt(len(rows)))
+        gain = loss[0] - reference.mean()
+        allowed = min(se[-1], _CONSIDERABLE * gain) if size else se[0]
+        if matches := excess.mean() <= max(allowed, _NEGLIGIBLE * min(gain, reference.mean())):
             break
 
     size = len(loss) - 1 if matches else int(np.argmin(loss))
-    indices = np.array(forced + order[:size], int)
+    indices = np.array([*layout.unshrunk, *search.order[:size]], int)
     coef = np.zeros(p + 1)
-    coef[base + order[:size]] = projections[size]
+    projection = next(itertools.islice(search.projections(), size, None))
+    coef[search.base + search.order[:size]] = projection.coef
     return Selection(
         indices=indices,
         names=tuple(names[j] for j in indices),
         coef=coef[:p],
-        intercept=float(coef[p] + draws.y_shift - coef[:p] @ (origin + draws.x_shift)),
-        order=np.array(order, int),
+        intercept=float(coef[p] + whole.y_shift - coef[:p] @ (search.origin + whole.x_shift)),
+        order=np.array(search.order, int),
         loss=np.array(loss),
         se=np.array(se),
         reference_loss=float(reference.mean()),
-        matches=matches,
-        reliable=bool(np.all(pareto_k <= good_k(draws))),
+        matches=bool(matches) and check.reliable,
+        reliable=check.reliable,
         mixed=mixed,
+        method=check.method,
+        rows=rows,
+        held_out=check.reference + whole.y_shift,
     )
 
 
-def _deviance(draws: Draws, mean: np.ndarray) -> np.ndarray:
+def _some_rows(draws: Draws, layout: Layout, count: int | None) -> np.ndarray:
+    """Leaving a row out only reweights the draws, so any sample of the rows can judge a subset."""
+    if count is None or count >= len(draws.y):
+        return np.arange(len(draws.y))
+    rows = np.random.default_rng(0).choice(len(draws.y), count, replace=False)
+    # A rare class or unshrunk level must not vanish from the sample.
+    needed = np.column_stack([draws.y, draws.X[:, list(layout.unshrunk)]])
+    return np.union1d(rows, [needed.argmin(0), needed.argmax(0)])
+
+
+def _link(draws: Draws, mean: np.ndarray) -> np.ndarray:
     family: Any = draws.family
-    return 2 * draws.ask(
-        family.loss, draws.y, np.nan_to_num(draws.ask(family.link, mean), posinf=_FAR, neginf=-_FAR)
-    )
+    return np.nan_to_num(draws.ask(family.link, mean), posinf=_FAR, neginf=-_FAR)
 
 
-def _entry_order(draws: Draws, X: np.ndarray, fit: np.ndarray, layout: Layout) -> list[int]:
-    """The order in which the shrunk columns enter a lasso path through the posterior's fit."""
-    weights = np.where(np.any(draws.coef != 0, axis=0), 1.0, np.inf)
-    weights[list(layout.unshrunk)] = 0
-    family: Any = draws.family
-    outcomes, shares = family.as_outcomes(fit)
-    X = np.tile(X, (len(outcomes), 1))
-    with jax.enable_x64(True):
-        path = mode.lasso_path(
-            X,
-            outcomes.ravel(),
-            min_ratio=1e-3,
-            penalty_weights=weights,
-            sample_weight=shares.ravel(),
-            standardize=True,
-            fit_intercept=layout.fit_intercept,
-            family=family,
-        )
-    size = np.abs(np.asarray(path.coef)) * X.std(0)
-    entered = np.flatnonzero(np.any(size > 0, axis=0) & (weights > 0))
-    first = np.argmax(size[:, entered] > 0, axis=0)
-    return entered[np.lexsort((-size[first, entered], first))].tolist()
+def _k_fold(whole: Draws, refit: Refit, layout: Layout, max_size: int | None) -> _Validation:
+    reference, folds, mixed = np.empty(len(whole.y)), [], True
+    for held_out, draws, agrees in refit_folds(whole, refit, min(_FOLDS, len(whole.y)), 0):
+        reference[held_out] = mean_prediction(draws, whole.X[held_out])
+        search = Search.along_path(draws, layout, max_size)
+        folds.append((held_out, search.predictions(whole.X[held_out])))
+        mixed &= agrees
+
+    def by_size() -> Iterator[np.ndarray]:
+        while True:
+            eta = np.empty(len(whole.y))
+            for held_out, predictions in folds:
+                eta[held_out] = next(predictions)
+            yield eta
+
+    return _Validation("kfold", reference, by_size(), mixed)
 
 
-def _project(
-    draws: Draws, X: np.ndarray, base: list, order: list, fit: np.ndarray, drift: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each size, the projection of ``fit``, and each row's prediction had it been left out.
+def _leave_one_out(draws: Draws, search: Search) -> _Validation:
+    """A prediction is linear in the drift: exactly for least squares, and else to first order."""
+    n, X = len(draws.y), search.X
+    left_out, pareto_k = np.empty((2, n))
+    # Row i of the drift is how the mean coefficients and intercept change when row i is left out.
+    parameters = np.column_stack([draws.coef, draws.intercept + draws.coef @ search.origin])
+    drift = np.empty(X.shape)
+    for block in leave_out(draws):
+        weights = np.exp(block.log_weights)
+        left_out[block.rows] = np.sum(weights * draws.mean(block.eta), 1)
+        drift[block.rows] = weights @ parameters - parameters.mean(0)
+        pareto_k[block.rows] = block.pareto_k
+    fitted = _link(draws, search.fit)
+    if not draws.family.is_least_squares:
+        # A mean prediction moves less than the mean of eta does, where eta is uncertain.
+        moved = np.sum(X * drift, 1)
+        shares = (_link(draws, left_out) - fitted) / np.where(moved == 0, 1, moved)
+        drift *= np.clip(shares, 0, 1)[:, None]
+    gradients = drift @ (X.T @ (search.curvature(fitted) * X[:, search.base + search.order]))
 
-    That prediction is linear in the drift: exactly for least squares, and else to first order.
-    """
-    family: Any = draws.family
+    def by_size() -> Iterator[np.ndarray]:
+        for basis, to_columns, solution, inverse in search.projections():
+            along = gradients[:, : len(to_columns)] @ to_columns
+            yield basis @ solution + np.sum((basis @ inverse) * along, 1)
 
-    def curvature(eta: np.ndarray) -> np.ndarray:
-        return draws.ask(family.curvature, draws.y, eta)[:, None]
-
-    columns = base + order
-    gradients = drift @ (X.T @ (curvature(draws.ask(family.link, fit)) * X[:, columns]))
-    solution = np.zeros(0)
-    for size in range(len(base), len(columns) + 1):
-        part = X[:, columns[:size]]
-        solution = np.pad(solution, (0, size - len(solution)))
-        norms = np.linalg.norm(part, axis=0)
-        for _ in range(100):
-            eta = part @ solution
-            hessian = (part / norms).T @ (curvature(eta) * part / norms)
-            inverse = np.linalg.pinv(hessian, hermitian=True) / np.outer(norms, norms)
-            step = inverse @ ((fit - draws.mean(eta)) @ part)
-            move = np.max(np.abs(part @ step)) / family.step_bound
-            # The damped Newton step that is sure to descend, given how fast the curvature changes.
-            solution += step / scipy.special.exprel(np.log1p(move))
-            if move < 1e-9:
-                break
-        eta = part @ solution + np.sum((part @ inverse) * gradients[:, :size], 1)
-        yield solution.copy(), draws.mean(eta)
+    return _Validation("loo", left_out, by_size(), bool(np.all(pareto_k <= good_k(draws))))

@@ -46,6 +46,7 @@ class Summary:
         prob: the probability in the interval.
         mixing_problems: the reasons for distrust that more draws may remove.
         sampler_problems: those that need another prior or sampler.
+        prior: the name of the prior's class.
 
     Example:
         >>> import bayeslasso_jax as bl, jax, numpy as np
@@ -67,6 +68,7 @@ class Summary:
     prob: float
     mixing_problems: tuple[str, ...]
     sampler_problems: tuple[str, ...]
+    prior: str = ""
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -122,7 +124,8 @@ class Summary:
             formatters={name: formats.get(name, "{:.4g}").format for name in _COLUMNS},
             max_rows=_ROWS_SHOWN,
         )
-        return f"{table}\n\nIntervals hold {100 * self.prob:g}% of the posterior. {self.verdict}"
+        level = f"Intervals hold {100 * self.prob:g}% of the posterior."
+        return f"{table}\n\nThe prior is {self.prior}. {level} {self.verdict}"
 
 
 def screen(names: tuple[str, ...], draws: np.ndarray, trouble: Trouble) -> tuple[str, ...]:

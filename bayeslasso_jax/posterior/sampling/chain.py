@@ -29,6 +29,7 @@ class Start(NamedTuple):
     log_sigma: Array
     variances: Array
     theta: Array | None = None
+    latent: dict[str, Array] | None = None
 
 
 Transition = Callable[[Any, Any, Array], Any]
@@ -51,6 +52,10 @@ class Sampler(Pytree, abc.ABC):
 
     @abc.abstractmethod
     def report(self, state: Any) -> Draw: ...
+
+    def averages(self, state: Any) -> dict[str, Array]:
+        """Means since the warm-up that the state holds."""
+        return {}
 
     @abc.abstractmethod
     def failed(self, state: Any) -> Array:

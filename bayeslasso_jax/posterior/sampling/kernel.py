@@ -10,6 +10,7 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.numerics.keys import is_key
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import Status
 from bayeslasso_jax.posterior.density.numpyro_model import model
@@ -18,6 +19,7 @@ from bayeslasso_jax.posterior.density.target import (
     Request,
     Target,
     compress,
+    or_laplace,
     prepare,
     read_request,
 )
@@ -29,6 +31,7 @@ from bayeslasso_jax.posterior.gibbs.update import Scales
 from bayeslasso_jax.posterior.sampling.chain import Start
 from bayeslasso_jax.posterior.sampling.starts import choose_starts
 from bayeslasso_jax.priors import Prior
+from bayeslasso_jax.priors.sparse import SparsePrior
 
 Sites = dict[str, Array]
 
@@ -55,7 +58,8 @@ class Gibbs(MCMCKernel):
     precision. ``sample`` runs it faster, because it draws its random numbers in bulk.
 
     Args:
-        prior, sigma2, family, fit_intercept, strategy: as for ``sample``.
+        prior: as for ``model``.
+        sigma2, family, fit_intercept, strategy: as for ``sample``.
 
     Example:
         >>> from numpyro.infer import MCMC
@@ -112,7 +116,8 @@ class Gibbs(MCMCKernel):
         return self._options | dict(zip(("X", "y", *self._options), args, strict=False)) | kwargs
 
     def _read(self, args: tuple, kwargs: dict[str, Any]) -> tuple[Request, Strategy]:
-        request = read_request(**self._arguments(args, kwargs))
+        arguments = self._arguments(args, kwargs)
+        request = read_request(**arguments | {"prior": or_laplace(arguments["prior"])})
         n, p = request.data.X.shape
         return request, read_strategy(self._strategy, n, p, request.family)
 
@@ -123,8 +128,7 @@ class Gibbs(MCMCKernel):
             raise ValueError("Gibbs chooses its own starting points; leave init_params at None")
         request, strategy = self._read(model_args, model_kwargs)
         self._names = labels.column_names(self._arguments(model_args, model_kwargs)["X"])
-        typed = jnp.issubdtype(rng_key.dtype, jax.dtypes.prng_key)
-        keys = rng_key if typed else jax.random.wrap_key_data(rng_key)
+        keys = rng_key if is_key(rng_key) else jax.random.wrap_key_data(rng_key)
 
         def start(key: Array) -> KernelState:
             return _start(key, request, num_warmup, strategy)
@@ -160,6 +164,11 @@ class Gibbs(MCMCKernel):
         """
         given = zip(self._options, (prior, sigma2, family, fit_intercept), strict=True)
         request, strategy = self._read((X, y), {k: v for k, v in given if v is not _KERNELS})
+        if isinstance(request.prior, SparsePrior):
+            raise ValueError(
+                f"update cannot restore the indicators of {type(request.prior).__name__} from the "
+                "sites; use priors.Horseshoe for a sparse block"
+            )
         return _update(checks.as_key(key), sites, request, strategy)
 
 
@@ -223,7 +232,7 @@ def _sample_sites(target: Target, coordinates: Coordinates) -> set[str]:
         "scale": target.prior.learns_scale,
         "local_scales": target.prior.local_scale() is not None,
     }
-    return {name for name, present in sampled.items() if present}
+    return {name for name, present in sampled.items() if present} | set(target.prior.hyperpriors())
 
 
 def _publish(
@@ -239,6 +248,7 @@ def _publish(
         "local_scales": draw.local_scales,
         "sigma": draw.sigma,
         "coef_scale": gibbs.scales.absolute(target.prior),
+        **draw.latent,
     }
     names = _sample_sites(target, coordinates) | {"sigma", "coef_scale"}
     failed = gibbs.failed | (target.status != Status.OK.value)

@@ -4,6 +4,7 @@ import abc
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.numerics.programs import runs_in_numpy
@@ -11,14 +12,16 @@ from bayeslasso_jax.numerics.pytrees import Pytree, static
 from bayeslasso_jax.posterior.density.target import Target, compress
 from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
 from bayeslasso_jax.posterior.gibbs.strategies import Strategy, default_strategy
-from bayeslasso_jax.posterior.sampling.chain import Sampler
+from bayeslasso_jax.posterior.sampling.chain import Sampler, Start
 from bayeslasso_jax.posterior.sampling.nuts import NutsSampler
+from bayeslasso_jax.posterior.sampling.starts import after_gibbs
+from bayeslasso_jax.priors import Prior
 
 _NUMBERS_PER_BLOCK = 2**16
 
 
 class Method(Pytree, abc.ABC):
-    def default_thin(self, family: Family) -> int:
+    def default_thin(self, family: Family, prior: Prior) -> int:
         return 1
 
     def side(self, n: int, p: int) -> int:
@@ -36,6 +39,9 @@ class Method(Pytree, abc.ABC):
     def pilot(self, target: Target) -> tuple[Target, Strategy]:
         """For the Gibbs chain that looks for starting points."""
 
+    def settle(self, target: Target, key: Array, start: Start) -> Start:
+        return start
+
     @abc.abstractmethod
     def block(self, target: Target) -> int:
         """How many sweeps to run at a time."""
@@ -45,8 +51,8 @@ class ByGibbs(Method):
     strategy: Strategy
     num_warmup: Any
 
-    def default_thin(self, family: Family) -> int:
-        return self.strategy.default_thin(family)
+    def default_thin(self, family: Family, prior: Prior) -> int:
+        return self.strategy.default_thin(family) * prior.sweeps_per_draw
 
     def side(self, n: int, p: int) -> int:
         return self.strategy.side(n, p)
@@ -77,6 +83,12 @@ class ByNuts(Method):
 
     def pilot(self, target: Target) -> tuple[Target, Strategy]:
         return compress(target), default_strategy(*target.Z.shape)
+
+    def settle(self, target: Target, key: Array, start: Start) -> Start:
+        """NUTS may never find the columns that stand out of a sparse prior, as Gibbs does."""
+        if not (target.prior.hyperpriors() and target.family.can_augment()):
+            return start
+        return after_gibbs(*self.pilot(target), key, start)
 
     def block(self, target: Target) -> int:
         return 25

@@ -62,7 +62,7 @@ class NutsSampler(Sampler):
 
     def start(self, key: Array, start: Start) -> Any:
         target, prior, q = self.target, self.target.prior, self.target.basis.shape[1]
-        _, coef_key, chain_key = jax.random.split(key, 3)
+        latent_key, coef_key, chain_key = jax.random.split(key, 3)
         position = {"coef": jax.random.normal(coef_key, (len(start.variances) + q,))}
         if prior.learns_scale:
             position["scale"] = biject_to(prior.scale.support).inv(jnp.exp(start.log_scale))
@@ -70,6 +70,9 @@ class NutsSampler(Sampler):
             position["sigma2"] = 2 * start.log_sigma
         if prior.local_scale() is not None:
             position["local_scales"] = jnp.pad(0.5 * jnp.log(start.variances), (0, q))
+        for name, law in prior.hyperpriors().items():
+            value = law.sample(latent_key) if start.latent is None else start.latent[name]
+            position[name] = biject_to(law.support).inv(value)
         if start.theta is not None:
             sites = constrain_fn(self._model, (), {}, position)
             sites["coef"] = sites["coef"].at[: len(start.theta)].set(start.theta)
@@ -84,14 +87,21 @@ class NutsSampler(Sampler):
     def report(self, state: Any) -> Draw:
         sites = constrain_fn(self._model, (), {}, state.z, return_deterministic=True)
         p, local = self.target.Z.shape[1], sites.get("local_scales")
+        prior, theta = self.target.prior, sites["coef"][:p]
+        latent = {name: sites[name] for name in prior.hyperpriors()}
+        u, over_sigma = theta / sites["coef_scale"], sites["coef_scale"] / sites["sigma"]
+        if (inclusion := prior.inclusion_given(u, latent, over_sigma)) is not None:
+            inclusion = jnp.where(jnp.any(self.target.Z != 0, 0), inclusion, 0)
+            included = jax.random.bernoulli(jax.random.fold_in(state.rng_key, 7), inclusion)
+            latent |= {"included": included, "inclusion": inclusion}
         return Draw(
-            theta=sites["coef"][:p],
+            theta=theta,
             gamma=sites["coef"][p:],
             sigma=sites["sigma"],
             scale=sites.get("scale", self.target.prior.scale),
             local_scales=None if local is None else local[:p],
             diverging=state.diverging,
-            latent={},
+            latent=latent,
         )
 
     def failed(self, state: Any) -> Array:

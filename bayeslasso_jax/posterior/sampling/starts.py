@@ -28,6 +28,7 @@ from bayeslasso_jax.posterior.sampling.chain import Start
 
 _STEPS, _SETTLING = 96, 12
 """Values of σ on the ladder, and sweeps at either end before the pilot chain sets off."""
+_PILOT_SWEEPS = 200
 _LEAST_SIGMA = 1e-4
 """Where X can fit y exactly, the ladder ends at this share of the sd of y."""
 # In nats below the highest density: a mode that matters, a place to start, and a gap between modes.
@@ -60,7 +61,7 @@ def choose_starts(
     """A start for each key and rank. Rank 0 is the likeliest to be in the main mode."""
     prior = target.prior
     may_conflict = target.noise.known is None and not prior.noise_scaled
-    if may_conflict and target.family.is_least_squares:
+    if may_conflict and target.family.is_least_squares and not prior.follows_noise:
         return _survey(target, strategy, jax.random.fold_in(keys[0], 3), ranks)
     starts = jax.vmap(neutral_start, (None, 0))(target, keys)
     # A default scale follows the data. A heavy tail or a hyperprior of the user's may not.
@@ -73,6 +74,18 @@ def choose_starts(
 
         starts = jax.vmap(alternate)(starts, ranks)
     return starts, None
+
+
+def after_gibbs(target: Target, strategy: Strategy, key: Array, start: Start) -> Start:
+    """Where a short Gibbs chain ends."""
+    sampler = GibbsSampler.build(target, strategy, _PILOT_SWEEPS)
+
+    def sweep(k: Array, state: GibbsState) -> GibbsState:
+        return sampler.sweep(state, sampler.draw_randoms(jax.random.fold_in(key, k + 4)), k)
+
+    state = lax.fori_loop(0, _PILOT_SWEEPS, sweep, sampler.start(key, start))
+    (log_scale, log_sigma), latent = state.scales, sampler.report(state).latent
+    return Start(log_scale, log_sigma, state.variances, state.theta, latent)
 
 
 def _total_squares(target: Target) -> Array:

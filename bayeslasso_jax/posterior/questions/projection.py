@@ -1,0 +1,124 @@
+"""The posterior's mean prediction, projected on ever more columns along a lasso path."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.special
+
+from bayeslasso_jax import mode
+from bayeslasso_jax.posterior.density.target import Layout
+from bayeslasso_jax.posterior.questions.draws import Draws
+
+
+class Projection(NamedTuple):
+    """The fit in an orthonormal ``basis``, which is the columns so far times ``to_columns``."""
+
+    basis: np.ndarray
+    to_columns: np.ndarray
+    solution: np.ndarray
+    inverse_hessian: np.ndarray
+
+    @property
+    def coef(self) -> np.ndarray:
+        return self.to_columns @ self.solution
+
+
+class Search(NamedTuple):
+    """``X`` is centred on ``origin``, and has a last column of ones."""
+
+    draws: Draws
+    X: np.ndarray
+    origin: np.ndarray
+    fit: np.ndarray
+    base: list[int]
+    """The intercept and the unshrunk columns."""
+    order: list[int]
+
+    @classmethod
+    def along_path(cls, draws: Draws, layout: Layout, max_size: int | None) -> "Search":
+        (n, p), origin = draws.X.shape, draws.X.mean(0) * layout.fit_intercept
+        X, fit = np.column_stack([draws.X - origin, np.ones(n)]), mean_prediction(draws, draws.X)
+        order = _entry_order(draws, X[:, :p], fit, layout)[: min(max_size or n, n - layout.size)]
+        base = [p] * layout.fit_intercept + list(layout.unshrunk)
+        # The draws are large, and only their family is needed from here on.
+        return cls(draws._replace(coef=np.zeros((0, p))), X, origin, fit, base, order)
+
+    def curvature(self, eta: np.ndarray) -> np.ndarray:
+        return self.draws.ask(self.draws.family.curvature, self.draws.y, eta)[:, None]
+
+    def projections(self) -> Iterator[Projection]:
+        """On the base, and then with each further column of the order."""
+        columns = self.base + self.order
+        basis, to_columns = np.zeros((len(columns), len(self.X))), np.zeros((len(columns),) * 2)
+        rank, solution = 0, np.zeros(0)
+        for size in range(len(columns) + 1):
+            if size:
+                column = self.X[:, columns[size - 1]]
+                left, recipe = column, np.eye(1, len(columns), size - 1)[0]
+                # Gram–Schmidt, twice for the sake of rounding.
+                for _ in range(2):
+                    overlap = basis[:rank] @ left
+                    left, recipe = (
+                        left - overlap @ basis[:rank],
+                        recipe - overlap @ to_columns[:rank],
+                    )
+                if (length := np.linalg.norm(left)) > 1e-8 * np.linalg.norm(column):
+                    basis[rank], to_columns[rank] = left / length, recipe / length
+                    rank, solution = rank + 1, np.append(solution, 0)
+            if size >= len(self.base):
+                solution, inverse = self._solve(basis[:rank].T, solution)
+                yield Projection(basis[:rank].T, to_columns[:rank, :size].T, solution, inverse)
+
+    def _solve(self, basis: np.ndarray, solution: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        family, inverse = self.draws.family, np.eye(len(solution))
+        if family.is_least_squares:
+            return self.fit @ basis, inverse
+        for _ in range(100):
+            eta = basis @ solution
+            inverse = np.linalg.pinv(basis.T @ (self.curvature(eta) * basis), hermitian=True)
+            step = inverse @ ((self.fit - self.draws.mean(eta)) @ basis)
+            move = np.max(np.abs(basis @ step)) / family.step_bound
+            # The damped Newton step that is sure to descend, given how fast the curvature changes.
+            solution = solution + step / scipy.special.exprel(np.log1p(move))
+            if move < 1e-9:
+                break
+        return solution, inverse
+
+    def predictions(self, X: np.ndarray) -> Iterator[np.ndarray]:
+        """The linear predictor of other rows, by each projection. The last goes on for ever."""
+        part = np.column_stack([X - self.origin, np.ones(len(X))])[:, self.base + self.order]
+        for projection in self.projections():
+            eta = part[:, : len(projection.to_columns)] @ projection.coef
+            yield eta
+        while True:
+            yield eta
+
+
+def mean_prediction(draws: Draws, X: np.ndarray) -> np.ndarray:
+    return np.concatenate([draws.mean(eta).mean(1) for _, eta in draws.linear_predictors(X)])
+
+
+def _entry_order(draws: Draws, X: np.ndarray, fit: np.ndarray, layout: Layout) -> list[int]:
+    """The order in which the shrunk columns enter a lasso path through the posterior's fit."""
+    weights = np.where(np.any(draws.coef != 0, axis=0), 1.0, np.inf)
+    weights[list(layout.unshrunk)] = 0
+    family: Any = draws.family
+    outcomes, shares = family.as_outcomes(fit)
+    X = np.tile(X, (len(outcomes), 1))
+    with jax.enable_x64(True):
+        path = mode.lasso_path(
+            X,
+            outcomes.ravel(),
+            min_ratio=1e-3,
+            penalty_weights=weights,
+            sample_weight=shares.ravel(),
+            standardize=True,
+            fit_intercept=layout.fit_intercept,
+            family=family,
+        )
+    size = np.abs(np.asarray(path.coef)) * X.std(0)
+    entered = np.flatnonzero(np.any(size > 0, axis=0) & (weights > 0))
+    first = np.argmax(size[:, entered] > 0, axis=0)
+    return entered[np.lexsort((-size[first, entered], first))].tolist()
