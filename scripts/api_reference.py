@@ -14,6 +14,8 @@ from typing import Any
 
 import bayeslasso_jax
 from bayeslasso_jax import brownian, estimators, mode, plots, tuning
+from bayeslasso_jax.posterior.questions.evidence import Evidence
+from bayeslasso_jax.posterior.questions.k_fold import KFold
 from bayeslasso_jax.posterior.questions.leave_one_out import Loo
 from bayeslasso_jax.posterior.questions.prediction import Prediction
 from bayeslasso_jax.posterior.questions.selection import Selection
@@ -47,6 +49,8 @@ TOPICS = {
 INTERNAL = {
     *("rounded", "on_device", "unrounded", "scalars", "warn_unless_mixed", "data"),
     *("for_columns", "resolve", "exchangeable", "log_hyperprior", "in_units", "within_bounds"),
+    *("fixed_numbers", "follows_noise", "hyperpriors", "unit_given", "inclusion_given"),
+    *("null_weight", "learns_slab", "default_expected_effects"),
     *("can_augment", "is_discrete", "standardised", "centred"),
 }
 """Methods that other modules of the package call."""
@@ -65,7 +69,7 @@ def exported(module: ModuleType, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def result_types() -> dict[str, type]:
     found = [value for module in (mode, tuning, brownian) for _, value in exported(module)]
-    found += [bayeslasso_jax.Posterior, Summary, Prediction, Loo, Selection]
+    found += [bayeslasso_jax.Posterior, Summary, Prediction, Loo, KFold, Evidence, Selection]
     return {value.__name__: value for value in found if fields(value)}
 
 

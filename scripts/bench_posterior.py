@@ -75,6 +75,7 @@ def prepare(sampler: str, X: np.ndarray, y: np.ndarray, family: str, rscript: st
         program = jax.jit(plain_numpyro.run, static_argnums=3).lower(key, X, y, family).compile()
         return in_jax(sampler, lambda key: program(key, X, y))
     options: dict[str, Any] = {"family": family, "method": sampler, "num_chains": 1}
+    options["prior"] = bl.priors.Laplace()
     if family == "gaussian":
         options |= {
             "prior": bl.priors.park_casella(1, 0.1),

@@ -14,13 +14,19 @@ ON_CORES = """
 import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])
 import jax, common, bayeslasso_jax as bl
 jax.config.update("jax_enable_x64", True); X, y = common.synthetic({n}, {p})
-print(common.timed(lambda: bl.sample(jax.random.key(0), X, y).coef, 2).seconds)
+print(common.timed(lambda: bl.sample(jax.random.key(0), X, y, bl.priors.Laplace()).coef, 2).seconds)
 """
 
 
 def sweep_cost(n: int, p: int, sweeps: int) -> None:
     X, y = synthetic(n, p)
-    options = {"num_chains": 1, "num_warmup": 0, "num_samples": 1, "thin": sweeps}
+    options = {
+        "prior": bl.priors.Laplace(),
+        "num_chains": 1,
+        "num_warmup": 0,
+        "num_samples": 1,
+        "thin": sweeps,
+    }
     start = timed(lambda: bl.sample(jax.random.key(0), X, y, **options), 0)
     more = timed(lambda: start.result.resume(1).coef).seconds
     row(f"{n:,} × {p:,}", max(start.seconds - more, 0.0), 1e3 * more / sweeps)

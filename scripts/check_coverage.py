@@ -13,7 +13,7 @@ from common import header, load, parser_with_data, row
 import bayeslasso_jax as bl
 
 DESIGNS = (
-    *("120x12", "500x50", "100x100", "50x500", "120x1200", "50x5000"),
+    *("120x12", "500x50", "100x100", "50x500", "100x1000", "50x5000"),
     *("crime:500x50", "eyedata:120x200", "wheat:500x1000", "riboflavin:50x4088"),
 )
 EFFECTS = ("0", "3", "10", "all")

@@ -9,7 +9,11 @@ from bayeslasso_jax.report.analysis import DEFAULT_DRAWS, PRIORS, Settings
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model and sampler").add_argument
-    add("--prior", choices=list(PRIORS), help="horseshoe suits a few strong effects (%(default)s)")
+    add(
+        "--prior",
+        choices=list(PRIORS),
+        help="by default laplace for up to 15 variables, and laplace-plus-sparse for more",
+    )
     add("--sampler", choices=["gibbs", "nuts"], help="both draw the same posterior (%(default)s)")
     add("--seed", type=int, metavar="N", help="seed of the draws and the folds (%(default)s)")
     add("--chains", type=int, metavar="N", help="number of chains (%(default)s)")

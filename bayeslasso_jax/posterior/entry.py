@@ -1,13 +1,15 @@
 """``sample``: from data and a prior to posterior draws."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.numerics import precision
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced
@@ -20,6 +22,8 @@ from bayeslasso_jax.posterior.sampling.methods import ByGibbs, ByNuts, Method
 from bayeslasso_jax.posterior.sampling.starts import choose_starts
 from bayeslasso_jax.priors import Prior
 from bayeslasso_jax.priors.sparse import SparsePrior
+
+_SMALL = 50_000
 
 
 @direct_in_float64
@@ -92,15 +96,60 @@ def sample(
     key = checks.as_key(key)
     names = labels.read_names("feature_names", feature_names, labels.column_names(X))
     request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept, names))
-    n, p = request.data.X.shape
+    shape = request.data.X.shape
+    kind = _read_method(
+        method, request, shape, strategy, target_accept, num_warmup, keep_local_scales
+    )
+    lengths = Lengths(num_chains, num_warmup, num_samples, thin)
+    return _run(key, request, kind, lengths, names, keep_local_scales, progress)
 
-    kind = _read_method(method, request, strategy, target_accept, num_warmup, keep_local_scales)
+
+class Lengths(NamedTuple):
+    num_chains: int
+    num_warmup: int
+    num_samples: int
+    thin: int | None
+
+
+def refit(posterior: Posterior, num_samples: int, kept: np.ndarray) -> Posterior:
+    """The same model, on the rows that are ``kept``, with about twice ``num_samples`` draws.
+
+    A small problem keeps its padded shape and its chains, so that nothing is compiled again.
+    """
+    data, family, prior, noise, layout = precision.on_host(posterior.model.request)
+    X, y = np.asarray(data.X, np.float64), np.asarray(data.y, np.float64)
+    small, num_warmup = X.size <= _SMALL, min(num_samples, 250)
+    chains = min(max(len(posterior.coef), 2), 4) if small else 2
+    lengths = Lengths(chains, num_warmup, -(-2 * num_samples // chains), None)
+    with precision.direct_call():
+        key = jax.random.fold_in(posterior.chains.keys[0], 2**31 + np.argmin(kept))
+        model = prior, noise, family, layout.fit_intercept
+        request = read_request(X[kept], y[kept], *model, posterior.names)
+        shape = X.shape if small else request.data.X.shape
+        kind = _read_method(None, request, shape, None, None, num_warmup, False)
+        rows = len(posterior.chains.sampler.target.y) if small else 0
+        return _run(key, request, kind, lengths, posterior.names, False, False, rows)
+
+
+def _run(
+    key: Array,
+    request: Request,
+    kind: Method,
+    lengths: Lengths,
+    names: Any,
+    keep_local_scales: bool,
+    progress: bool | None,
+    least_rows: int = 0,
+) -> Posterior:
+    (n, p), (num_chains, num_warmup, num_samples, thin) = request.data.X.shape, lengths
     thin = thin or kind.default_thin(request.family, request.prior)
-    working = 4 * num_chains * kind.side(n, p) ** 2
+    # A sparse prior's chain also holds a whitened copy of X, and rows of XᵀX.
+    held = 2 * min(n, p) * p * isinstance(request.prior, SparsePrior)
+    working = num_chains * (4 * kind.side(n, p) ** 2 + held)
     driver.require_room(num_chains * num_samples, (1 + keep_local_scales) * p + 4, working)
 
     target, coordinates, resolved = prepare(request)
-    arguments = key, kind, kind.prepare(target)
+    arguments = key, kind, kind.prepare(target, least_rows)
     options = {
         "num_chains": int(num_chains),
         "default_scale": request.prior.scale is None,
@@ -117,12 +166,13 @@ def sample(
 def _read_method(
     method: str | None,
     request: Request,
+    shape: tuple[int, ...],
     strategy: str | None,
     target_accept: Any,
     num_warmup: int,
     keep_local_scales: bool,
 ) -> Method:
-    (n, p), family = request.data.X.shape, request.family
+    (n, p), family = shape, request.family
     if method is None:
         method = "gibbs" if family.can_augment() or strategy else "nuts"
     if method == "gibbs" and target_accept is None:
@@ -138,7 +188,7 @@ def _read_method(
     if keep_local_scales and not mixture:
         raise ValueError('NUTS integrates this prior\'s local scales out; use method="gibbs"')
     if target_accept is None:
-        target_accept = 0.99 if mixture or isinstance(request.prior, SparsePrior) else 0.8
+        target_accept = 0.99 if mixture else 0.9 if isinstance(request.prior, SparsePrior) else 0.8
     checks.require("target_accept", target_accept, lambda a: 0 < a < 1, "between 0 and 1")
     return ByNuts(target_accept, int(num_warmup))
 

@@ -193,7 +193,7 @@ class Posterior:
             folds: a count, for folds that are shuffled and, for classes, stratified; or one fold
                 id for each row, in the order of the fitted rows.
             seed: of the shuffle.
-            num_samples: draws from each of a fold's two chains.
+            num_samples: half the number of draws for each fold.
             prob: the probability in the intervals of the held-out predictions.
 
         Returns:
@@ -232,19 +232,9 @@ class Posterior:
 
     def _refit(self, num_samples: int, kept: np.ndarray) -> Draws:
         # Imported late, because it makes this class.
-        from bayeslasso_jax.posterior.entry import sample
+        from bayeslasso_jax.posterior.entry import refit
 
-        data, family, prior, noise, layout = precision.on_host(self.model.request)
-        X, y = np.asarray(data.X, np.float64)[kept], np.asarray(data.y, np.float64)[kept]
-        model = prior, noise, None, family, layout.fit_intercept
-        lengths: Any = {
-            "num_chains": 2,
-            "num_warmup": min(num_samples, 250),
-            "num_samples": num_samples,
-        }
-        with jax.enable_x64(True):
-            key = jax.random.fold_in(self.chains.keys[0], 2**31 + np.argmin(kept))
-            return sample(key, X, y, *model, **lengths, feature_names=self.names).host_draws()
+        return refit(self, num_samples, kept).host_draws()
 
     @property
     def inclusion(self) -> Any:

@@ -1,6 +1,8 @@
 """The cross-validated lasso and the posterior of one data set, computed side by side."""
 
 import dataclasses
+import functools
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,14 +11,19 @@ import jax
 import numpy as np
 
 from bayeslasso_jax import priors
+from bayeslasso_jax.families import get_family
 from bayeslasso_jax.mode.cross_validation import CrossValidation, cross_validate
-from bayeslasso_jax.numerics.status import NumericalError
+from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError
 from bayeslasso_jax.posterior import Posterior, sample
+from bayeslasso_jax.posterior.density.target import default_prior
 from bayeslasso_jax.posterior.questions.selection import Selection
 from bayeslasso_jax.posterior.questions.summary import MAX_R_HAT, MIN_ESS_PER_CHAIN, Summary
+from bayeslasso_jax.report.performance import Performance, held_out_performance
 
 PRIORS: dict[str, type[priors.Prior]] = {
     "laplace": priors.Laplace,
+    "laplace-plus-sparse": priors.LaplacePlusSparse,
+    "spike-and-slab": priors.SpikeAndSlab,
     "horseshoe": priors.Horseshoe,
     "elastic-net": priors.ElasticNet,
     "gaussian": priors.Gaussian,
@@ -32,7 +39,8 @@ _SELECTION_SIZE = 100
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    prior: str = "laplace"
+    prior: str | None = None
+    """None is what ``sample`` would choose. An ``Analysis`` holds the name of that."""
     sampler: str = "gibbs"
     seed: int = 0
     chains: int = 4
@@ -80,6 +88,28 @@ class Analysis:
         return np.isin(np.arange(len(self.names)), chosen)
 
     @property
+    def forced(self) -> np.ndarray:
+        return np.isin(np.arange(len(self.names)), self.posterior.prior.unshrunk)
+
+    @property
+    def performance(self) -> Performance | None:
+        return held_out_performance(self.y, self.family, self.selection)
+
+    @property
+    def inclusion(self) -> np.ndarray | None:
+        return self.posterior.inclusion if "included" in self.posterior.latent else None
+
+    @functools.cached_property
+    def credible_sets(self) -> list[list[str]] | None:
+        """By name, with the likeliest variable of each first."""
+        if (inclusion := self.inclusion) is None:
+            return None
+        # The output gives the verdict on mixing in its own words.
+        with warnings.catch_warnings(action="ignore", category=NotMixedWarning):
+            sets = self.posterior.credible_sets(self.settings.prob)
+        return [[self.names[j] for j in found[np.argsort(-inclusion[found])]] for found in sets]
+
+    @property
     def direction(self) -> np.ndarray:
         """For each variable, 1 or −1 if its interval lies on one side of zero, and otherwise 0."""
         return (1 * (self.summary.lower > 0) - (self.summary.upper < 0))[: len(self.names)]
@@ -108,6 +138,11 @@ def analyse(
     if len(y) < _LEAST_ROWS:
         raise ValueError(f"A fit needs at least {_LEAST_ROWS} rows, but there are {len(y)}.")
     weights = None if shrunk is None or shrunk.all() else shrunk.astype(np.float64)
+    prior = PRIORS.get(settings.prior or "") or default_prior(
+        len(X), X.shape[1], get_family(family)
+    )
+    name = next(name for name, kind in PRIORS.items() if kind is prior)
+    settings = dataclasses.replace(settings, prior=name)
     notes: list[str] = []
     # Compilation releases the GIL, so the lasso's overlaps the sampler's.
     pool = ThreadPoolExecutor(1)
@@ -118,7 +153,7 @@ def analyse(
             jax.random.key(settings.seed),
             X,
             y,
-            PRIORS[settings.prior](weights=weights),
+            prior(weights=weights),
             method=settings.sampler,
             family=family,
             num_chains=settings.chains,
@@ -128,7 +163,7 @@ def analyse(
             feature_names=names,
         )
         posterior, summary = _run_until_mixed(posterior, settings, notes)
-        selection = _select(posterior, settings.seed, notes) if select else None
+        selection = _select(posterior, notes) if select else None
     cv = None
     try:
         cv = pending.result()
@@ -176,22 +211,15 @@ def _summarise(posterior: Posterior, prob: float) -> Summary:
     return dataclasses.replace(posterior, names=names).summary(prob)
 
 
-def _select(posterior: Posterior, seed: int, notes: list[str]) -> Selection | None:
-    """Leaving a row out only reweights the draws, so any sample of the rows can judge a subset."""
-    data = posterior.data
-    if len(data.y) > _SELECTION_ROWS:
-        rows = np.random.default_rng(seed).choice(len(data.y), _SELECTION_ROWS, replace=False)
-        # A rare class or unshrunk level must not vanish from the sample.
-        needed = np.column_stack([data.y, data.X[:, list(posterior.prior.unshrunk)]])
-        rows = np.union1d(rows, [needed.argmin(0), needed.argmax(0)])
-        notes.append(
-            f"The selection of variables was judged on a sample of about {_SELECTION_ROWS:,} rows. "
-            f"The estimates use all {len(data.y):,}."
-        )
-        sampled = data._replace(X=data.X[rows], y=data.y[rows])
-        posterior = dataclasses.replace(posterior, model=posterior.model._replace(data=sampled))
+def _select(posterior: Posterior, notes: list[str]) -> Selection | None:
     try:
-        return posterior.select(_SELECTION_SIZE)
+        selection = posterior.select(_SELECTION_SIZE, max_rows=_SELECTION_ROWS)
     except (ValueError, NumericalError) as error:
         notes.append(f"No selection of variables was made. {error}")
         return None
+    if len(selection.rows) < (n := len(posterior.data.y)):
+        notes.append(
+            f"The predictions and the selection were judged on a sample of {len(selection.rows):,} "
+            f"rows. The estimates use all {n:,}."
+        )
+    return selection

@@ -47,6 +47,7 @@ def summary_frame(analysis: Analysis) -> pd.DataFrame:
     """``kind`` tells a column that is named sigma from the parameter."""
     p, extra = len(analysis.names), len(analysis.parameters)
     selected = analysis.selected.tolist() if analysis.selection else [None] * p
+    inclusion = np.full(p, np.nan) if analysis.inclusion is None else analysis.inclusion
     return pd.DataFrame(
         {
             "kind": ["variable"] * p + ["parameter"] * extra,
@@ -54,6 +55,8 @@ def summary_frame(analysis: Analysis) -> pd.DataFrame:
             "lasso": analysis.lasso,
             **{column: analysis.summary[column] for column in _STATISTICS},
             "selected": selected + [None] * extra,
+            "forced": analysis.forced.tolist() + [None] * extra,
+            "inclusion": np.pad(inclusion, (0, extra), constant_values=np.nan),
         }
     )
 
@@ -78,6 +81,8 @@ def to_json(findings: Findings) -> str:
         | {"draws": analysis.posterior.coef.shape[1]},
         "mixed": analysis.summary.mixed,
         "verdict": analysis.summary.verdict,
+        "performance": analysis.performance and analysis.performance._asdict(),
+        "credible_sets": analysis.credible_sets,
         "variables": rows[:p],
         "parameters": {
             row["name"]: {key: row[key] for key in ("lasso", *_STATISTICS)} for row in rows[p:]

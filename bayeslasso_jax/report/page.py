@@ -10,14 +10,14 @@ import jinja2
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.special import xlogy
 
 from bayeslasso_jax import plots
+from bayeslasso_jax.numerics.status import NotMixedWarning
 from bayeslasso_jax.posterior.questions.draws import interval_ends
 from bayeslasso_jax.report import version
 from bayeslasso_jax.report.analysis import Analysis
 from bayeslasso_jax.report.files import Findings, predictions_frame
-from bayeslasso_jax.report.text import number, selection_text
+from bayeslasso_jax.report.text import number, performance_text, selection_text
 
 _ROWS_SHOWN = 25
 _PREDICTIONS_SHOWN = 10
@@ -35,7 +35,8 @@ def to_html(findings: Findings) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = lambda value: number(value, 3).replace("-", "−")
+    environment.filters["number"] = _number
+    environment.filters["effect"] = _odds_ratio if analysis.family == "binomial" else _number
     environment.filters["count"] = "{:,}".format
     return environment.get_template("report.html").render(
         findings=findings,
@@ -46,9 +47,12 @@ def to_html(findings: Findings) -> str:
         labels=findings.design.encoding.labels,
         percent=f"{100 * analysis.settings.prob:g}%",
         shown=ranking[:_ROWS_SHOWN],
-        leading=[analysis.names[j] for j in ranking[analysis.selected[ranking]]],
+        leading=[
+            analysis.names[j] for j in ranking[(analysis.selected & ~analysis.forced)[ranking]]
+        ],
         selection=analysis.selection and selection_text(analysis),
-        explained=_share_explained(analysis),
+        performance=performance_text(analysis),
+        inclusion=analysis.inclusion,
         categories=list(_categories(findings)),
         predictions=forecast and predictions_frame(forecast)[:_PREDICTIONS_SHOWN],
         pictures=_pictures(analysis),
@@ -56,14 +60,15 @@ def to_html(findings: Findings) -> str:
     )
 
 
-def _share_explained(analysis: Analysis) -> float | None:
-    """The lasso's held-out deviance against that of always predicting the average."""
-    if analysis.cv is None:
-        return None
-    y, mean = analysis.y, analysis.y.mean()
-    binomial = analysis.family == "binomial"
-    null = -2 * (xlogy(mean, mean) + xlogy(1 - mean, 1 - mean)) if binomial else y.var()
-    return max(0.0, 1 - float(analysis.cv.loss[analysis.cv.index_min] / null))
+def _number(value: float) -> str:
+    return number(value, 3).replace("-", "−")
+
+
+def _odds_ratio(log_odds: float) -> str:
+    """With enough digits to tell it from 1, as it may be close to that for a small unit."""
+    zeros = np.clip(-np.floor(np.log10(abs(log_odds))) - 1, 0, 9) if abs(log_odds) > 0 else 0
+    with np.errstate(over="ignore"):
+        return number(np.exp(log_odds), 3 + int(zeros)).replace("-", "−")
 
 
 def _categories(findings: Findings) -> Iterator[dict[str, Any]]:
@@ -102,6 +107,14 @@ def _pictures(analysis: Analysis) -> dict[str, str]:
         ),
         "traces": _svg(lambda ax: plots.traces(posterior, ax=ax), 0.5 + 1.1 * panels, panels),
     }
+    if analysis.inclusion is not None:
+        prob = analysis.settings.prob
+        pictures["inclusion"] = _svg(lambda ax: plots.inclusion(posterior, prob=prob, ax=ax), 3.6)
+    if analysis.family == "binomial" and analysis.performance and (held := analysis.selection):
+        outcomes = analysis.y[held.rows]
+        pictures["calibration"] = _svg(
+            lambda ax: plots.calibration(outcomes, held.held_out, ax=ax), 3.6
+        )
     if cv is not None and cv.lams[0] > 0:
         pictures["cv"] = _svg(lambda ax: plots.cv_curve(cv, ax=ax), 3.2)
     return pictures
@@ -112,6 +125,7 @@ def _svg(draw: Callable[[Any], object], height: float, rows: int = 1) -> str:
     style = {"svg.fonttype": "none", "svg.hashsalt": "report"}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        warnings.simplefilter("ignore", NotMixedWarning)
         figure, buffer = Figure((8, height), layout="constrained"), io.BytesIO()
         draw(figure.subplots(rows, sharex=True))
         figure.savefig(buffer, format="svg", dpi=130, metadata={"Date": None})

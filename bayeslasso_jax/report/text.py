@@ -10,6 +10,7 @@ from bayeslasso_jax.posterior.questions.prediction import Prediction
 from bayeslasso_jax.report.analysis import Analysis
 
 _ROWS_SHOWN = 30
+_SETS_LISTED, _NAMES_LISTED = 10, 3
 _WRAPPER = textwrap.TextWrapper(88, break_on_hyphens=False)
 _PARAMETERS = {"intercept": "intercept", "sigma": "noise sd (sigma)", "scale": "prior scale"}
 
@@ -30,18 +31,23 @@ def printable(text: str) -> str:
 def summary_text(analysis: Analysis) -> str:
     """The lasso beside the posterior, with the selection and the verdict on mixing."""
     summary, p, selected = analysis.summary, len(analysis.names), analysis.selected
+    inclusion, forced = analysis.inclusion, analysis.forced
     columns = (analysis.lasso, summary.mean, summary.sd, summary.lower, summary.upper)
 
     def row(label: str, j: int) -> list[str]:
         ess = np.fmin(summary.ess_bulk[j], summary.ess_tail[j])
         mixing = ["-", "-"] if np.isnan(ess) else [f"{summary.r_hat[j]:.3f}", f"{ess:.0f}"]
-        return [label, *(number(column[j]) for column in columns), *mixing]
+        cells = [label, *(number(column[j]) for column in columns), *mixing]
+        if inclusion is None:
+            return cells
+        return [*cells, f"{inclusion[j]:.2f}" if j < p and not forced[j] else ""]
 
     shown = range(p) if p <= _ROWS_SHOWN else analysis.ranking()[:_ROWS_SHOWN].tolist()
-    marks = np.where(selected, "* ", "  " * bool(selected.any()))
+    marks = np.where(forced, "+ ", np.where(selected, "* ", "  " * bool(np.any(selected | forced))))
     heads = ["lasso", "mean", "sd", *_ends(summary.prob), "R-hat", "ESS"]
-    rows = [["Variable", *heads], *(row(f"{marks[j]}{analysis.names[j]}", j) for j in shown)]
-    rows += [["Parameter", *heads]]
+    last = [] if inclusion is None else ["P(in)"]
+    rows = [["Variable", *heads, *last], *(row(f"{marks[j]}{analysis.names[j]}", j) for j in shown)]
+    rows += [["Parameter", *heads, *[""] * len(last)]]
     rows += [row(_PARAMETERS[name], p + k) for k, name in enumerate(analysis.parameters)]
     lines = _align(rows)
     lines.insert(len(shown) + 1, "")
@@ -49,7 +55,8 @@ def summary_text(analysis: Analysis) -> str:
     effect = "log-odds" if analysis.family == "binomial" else "target"
     remarks = [
         f"Estimates are the change in the {effect} per unit of each variable. The lasso's penalty "
-        "is cross-validated; the other columns describe the posterior."
+        "is cross-validated; the other columns describe the posterior, whose prior is "
+        f"{analysis.settings.prior}."
     ]
     if p > _ROWS_SHOWN:
         remarks.append(
@@ -57,7 +64,12 @@ def summary_text(analysis: Analysis) -> str:
             "gives them all."
         )
     if analysis.selection is not None:
-        remarks.append("* " * bool(selected.any()) + selection_text(analysis))
+        remarks.insert(0, performance_text(analysis))
+        remarks.append("* " * bool(np.any(selected & ~forced)) + selection_text(analysis))
+    if forced.any():
+        remarks.append("+ Forced in by --unshrunk, and not chosen by the data.")
+    if analysis.credible_sets is not None:
+        remarks.append(_sets_text(analysis, analysis.credible_sets))
     remarks.append(summary.verdict_advising("Pass a larger --draws."))
     return "\n".join([*lines, "", *(_WRAPPER.fill(remark) for remark in remarks)])
 
@@ -65,19 +77,52 @@ def summary_text(analysis: Analysis) -> str:
 def selection_text(analysis: Analysis) -> str:
     selection, p = analysis.selection, len(analysis.names)
     assert selection is not None
-    size = len(selection.indices)
-    if not size:
-        text = "No variable clearly improves the predictions."
-    elif size == p:
-        text = "Every variable is selected: no smaller set predicts as well."
-    elif selection.matches:
-        text = (
-            f"Selecting {size:,} of the {p:,} variables predicts about as well as using them all."
+    size, forced = len(selection.indices), int(analysis.forced.sum())
+    if not selection.reliable:
+        return (
+            f"The search chose {size:,} of the {p:,} variables, but how well they predict new rows "
+            "could not be checked."
         )
-    else:
-        text = f"No small set predicts as well as all {p:,} variables; {size:,} come closest."
-    doubt = " Some rows sway the fit strongly, so the size of the selection is uncertain."
-    return text + doubt * (not selection.reliable)
+    if size == forced:
+        return f"No {'other ' * (forced > 0)}variable clearly improves the predictions."
+    if size == p:
+        return "Every variable is selected: no smaller set predicts as well."
+    among = f", {forced:,} of them forced in," * (forced > 0)
+    if selection.matches:
+        chosen = f"Selecting {size:,} of the {p:,} variables{among}"
+        return f"{chosen} predicts about as well as using them all."
+    return f"No small set predicts as well as all {p:,} variables; {size:,}{among} come closest."
+
+
+def performance_text(analysis: Analysis) -> str:
+    if (performance := analysis.performance) is None:
+        return "How well the model predicts new rows could not be checked."
+    value, opening = performance.value, "On rows that it had not seen, the model"
+    if performance.measure == "auc":
+        return (
+            f"{opening} ranked a row with the outcome above one without it {value:.0%} of the time "
+            f"(AUC {value:.2f}); guessing would do so half of the time."
+        )
+    if value < 0.005:
+        return f"{opening} predicted no better than the average does."
+    share = "over 99%" if value > 0.99 else f"{value:.0%}"
+    return f"{opening} accounted for {share} of the variation (R-squared {value:.3f})."
+
+
+def _sets_text(analysis: Analysis, sets: list[list[str]]) -> str:
+    meaning = (
+        "P(in) is the probability that a variable has an effect that stands out from the rest."
+    )
+    if not sets:
+        return f"{meaning} No set of similar variables reaches {100 * analysis.settings.prob:g}%."
+    listed = [
+        " or ".join(names[:_NAMES_LISTED])
+        + f" or {len(names) - _NAMES_LISTED} more" * (len(names) > _NAMES_LISTED)
+        for names in sets[:_SETS_LISTED]
+    ]
+    listed += [f"and {len(sets) - _SETS_LISTED} more"] * (len(sets) > _SETS_LISTED)
+    level = f"With probability {100 * analysis.settings.prob:g}%, each of these holds one"
+    return f"{meaning} {level}: {printable('; '.join(listed))}."
 
 
 def predictions_text(lines: np.ndarray, prediction: Prediction, prob: float) -> str:

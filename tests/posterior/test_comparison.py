@@ -1,5 +1,7 @@
 """K-fold cross-validation, R², the evidence, and the selection's claims on new rows."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from scipy import integrate, special, stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
+from bayeslasso_jax.posterior.density.target import Layout
+from bayeslasso_jax.posterior.questions.projection import Search
 from tests.problems import TALL, regression
 
 KEY = jax.random.key(3)
@@ -116,6 +120,14 @@ def test_what_select_claims_holds_on_new_rows(effects):
     loss = np.mean((y[150:] - X[150:] @ selection.coef - selection.intercept) ** 2)
     assert selection.matches == (loss < 1.05 * full)
     assert sorted(selection.indices) == [0, 1, 2] if effects == 3 else len(selection.indices) > 40
+
+
+def test_with_every_column_in_a_binary_projection_is_the_posterior():
+    X, y = regression(TALL, family="binomial")
+    draws = bl.sample(KEY, X, y, family="binomial", num_samples=70).host_draws()
+    search = Search.along_path(draws, Layout(True, ()), None)._replace(order=list(range(12)))
+    *_, last = itertools.islice(search.predictions(draws, 2 * X), 13)
+    assert_allclose(last, special.expit(2 * X @ draws.coef.T + draws.intercept).mean(1), 1e-6)
 
 
 @pytest.mark.slow

@@ -1,11 +1,14 @@
+import dataclasses
+import json
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import r2_score, roc_auc_score
 
 from bayeslasso_jax.report import analysis, page, text
-from bayeslasso_jax.report.files import Findings
+from bayeslasso_jax.report.files import Findings, to_json
 from bayeslasso_jax.tables import build_design, read_table
 
 
@@ -47,13 +50,51 @@ def test_columns_line_up_under_wide_and_combining_characters():
     assert text._align(rows) == ["  築地    1.50      -", "* e\u0301     10,000  1e+09"]
 
 
-def test_many_rows_are_selected_from_a_sample(findings, monkeypatch):
-    monkeypatch.setattr(analysis, "_SELECTION_ROWS", 40)
-    design = findings.design
-    fitted = analysis.analyse(design.X, design.y, design.encoding.names, analysis.Settings())
-    assert fitted.selected[:2].tolist() == [False, True]
-    assert fitted.selection.reference_loss != findings.analysis.selection.reference_loss
-    assert any("a sample of about 40 rows" in note for note in fitted.notes)
+def test_many_rows_are_selected_from_a_sample(monkeypatch):
+    monkeypatch.setattr(analysis, "_SELECTION_ROWS", 150)
+    X, noise = np.split(np.random.default_rng(0).normal(size=(400, 6)), [5], axis=1)
+    fitted = analysis.analyse(X, 2 * X[:, 1] + noise[:, 0], list("abcde"), analysis.Settings())
+    assert fitted.selected.tolist() == [False, True, False, False, False]
+    assert 150 <= len(fitted.selection.rows) <= 152 and fitted.selection.method == "loo"
+    assert fitted.performance.value == pytest.approx(0.8, abs=0.06)
+    assert any("judged on a sample of 15" in note for note in fitted.notes)
+
+
+def test_the_page_leads_with_held_out_performance_unless_that_is_unchecked(findings):
+    fitted = findings.analysis
+    r2 = r2_score(fitted.y, fitted.selection.held_out)
+    assert fitted.performance.value == pytest.approx(r2) and 0.9 < r2 < fitted.posterior.r2().max()
+    lead = page.to_html(findings).split('<div class="box">')[1]
+    assert (
+        lead.lstrip().startswith("<p><strong>On rows that it had not seen") and f"{r2:.3f}" in lead
+    )
+    doubted = dataclasses.replace(fitted.selection, reliable=False, matches=False)
+    output = " ".join(text.summary_text(dataclasses.replace(fitted, selection=doubted)).split())
+    assert output.count("could not be checked") == 2 and "as well" not in output
+
+
+@pytest.mark.slow
+def test_a_yes_or_no_page_has_auc_odds_ratios_sets_and_forced_variables(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = (
+        pd.DataFrame(rng.normal(size=(200, 16))).add_prefix("_$x").assign(twin=lambda f: f["_$x1"])
+    )
+    frame["y"] = 2 * frame["twin"] + rng.logistic(size=200) > 0
+    frame.to_parquet(tmp_path / "data.parquet")
+    design = build_design(read_table(tmp_path / "data.parquet"), "y", unshrunk=["_$x0"])
+    names, options = design.encoding.names, {"family": "binomial", "shrunk": design.encoding.shrunk}
+    fitted = analysis.analyse(design.X, design.y, names, analysis.Settings(), **options)
+    findings = Findings("data.parquet", design, fitted, None)
+    html, document = page.to_html(findings), json.loads(to_json(findings))
+    auc = roc_auc_score(design.y, fitted.selection.held_out)
+    assert document["performance"]["value"] == pytest.approx(auc) and f"AUC {auc:.2f}" in html
+    assert [sorted(found) for found in document["credible_sets"]] == [["_$x1", "twin"]]
+    assert document["settings"]["prior"] == "laplace-plus-sparse"
+    assert [row["forced"] for row in document["variables"]] == [True] + [False] * 16
+    cells = re.findall("<td>(.*?)</td>", html.split("<td>_$x0</td>")[1], re.S)
+    assert cells[0] == "forced in" and "predicted chance" in html
+    assert float(cells[2]) == pytest.approx(np.exp(fitted.summary.mean[0]), 0.005)
+    assert re.search(r"^\+ _\$x0", text.summary_text(fitted), re.M)
 
 
 @pytest.mark.parametrize(

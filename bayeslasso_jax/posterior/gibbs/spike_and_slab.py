@@ -57,8 +57,8 @@ def draw_effects(
     size = indicators.capacity(sweep.target)
     counts = jnp.arange(size.padded + 1)
     odds = (1 + counts) / (prior.null_weight + jnp.maximum(prior.candidates - counts - 1, 0))
-    # While much of y is unexplained, a scan would take in every column that it meets. Held to a slow
-    # growth, with the swaps to choose the columns, the chain begins as a forward selection.
+    # While much of y is unexplained, a scan would take in every column that it meets. Held to
+    # slow growth, with the swaps to choose the columns, the chain begins as a forward selection.
     early = (sweep.adaptation_rate > 0) & (sweep.iteration < _SLOW_START)
     limit = jnp.where(early, jnp.minimum(1 + jnp.sum(included) * 5 // 4, size.true), size.true)
     one = jnp.ones(())

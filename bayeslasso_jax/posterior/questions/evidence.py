@@ -14,8 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-import scipy.special
-import scipy.stats
+import scipy  # Its subpackages load on first use, and stats takes half a second.
 from jax import Array
 
 from bayeslasso_jax.numerics import cores, precision

@@ -11,6 +11,8 @@ from bayeslasso_jax import mode
 from bayeslasso_jax.posterior.density.target import Layout
 from bayeslasso_jax.posterior.questions.draws import Draws
 
+_DRAWS_PROJECTED = 300
+
 
 class Projection(NamedTuple):
     """The fit in an orthonormal ``basis``, which is the columns so far times ``to_columns``."""
@@ -86,14 +88,31 @@ class Search(NamedTuple):
                 break
         return solution, inverse
 
-    def predictions(self, X: np.ndarray) -> Iterator[np.ndarray]:
-        """The linear predictor of other rows, by each projection. The last goes on for ever."""
+    def predictions(self, draws: Draws, X: np.ndarray) -> Iterator[np.ndarray]:
+        """The mean prediction for other rows, by each projection. The last goes on for ever.
+
+        Unless the mean is linear in eta, it depends on how uncertain eta is. So the draws are
+        projected too, to first order, and with every column in this is the posterior's prediction.
+        """
         part = np.column_stack([X - self.origin, np.ones(len(X))])[:, self.base + self.order]
-        for projection in self.projections():
-            eta = part[:, : len(projection.to_columns)] @ projection.coef
-            yield eta
+        search, scores = self, np.zeros((len(self.X), 1))
+        if not draws.family.is_least_squares:
+            some = slice(None, None, len(draws.intercept) // _DRAWS_PROJECTED + 1)
+            eta = draws.X @ draws.coef[some].T + draws.intercept[some]
+            centre = draws.X @ draws.coef.mean(0) + draws.intercept.mean()
+            search = self._replace(fit=draws.mean(centre))
+            scores = self.curvature(centre) * (eta - eta.mean(1, keepdims=True))
+        return search._means(part, scores)
+
+    def _means(self, part: np.ndarray, scores: np.ndarray) -> Iterator[np.ndarray]:
+        for basis, to_columns, solution, inverse in self.projections():
+            rows = part[:, : len(to_columns)] @ to_columns
+            mean = self.draws.mean(rows @ (solution[:, None] + inverse @ (basis.T @ scores))).mean(
+                1
+            )
+            yield mean
         while True:
-            yield eta
+            yield mean
 
 
 def mean_prediction(draws: Draws, X: np.ndarray) -> np.ndarray:

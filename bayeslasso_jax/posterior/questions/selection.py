@@ -170,15 +170,15 @@ def _k_fold(whole: Draws, refit: Refit, layout: Layout, max_size: int | None) ->
     for held_out, draws, agrees in refit_folds(whole, refit, min(_FOLDS, len(whole.y)), 0):
         reference[held_out] = mean_prediction(draws, whole.X[held_out])
         search = Search.along_path(draws, layout, max_size)
-        folds.append((held_out, search.predictions(whole.X[held_out])))
+        folds.append((held_out, search.predictions(draws, whole.X[held_out])))
         mixed &= agrees
 
     def by_size() -> Iterator[np.ndarray]:
         while True:
-            eta = np.empty(len(whole.y))
+            mean = np.empty(len(whole.y))
             for held_out, predictions in folds:
-                eta[held_out] = next(predictions)
-            yield eta
+                mean[held_out] = next(predictions)
+            yield _link(whole, mean)
 
     return _Validation("kfold", reference, by_size(), mixed)
 

@@ -28,7 +28,7 @@ class Method(Pytree, abc.ABC):
         """The size of the matrix that each chain factorises."""
         return 0
 
-    def prepare(self, target: Target) -> Target:
+    def prepare(self, target: Target, least_rows: int = 0) -> Target:
         """The work that a direct call does in NumPy. The rest of the methods get its result."""
         return target
 
@@ -57,11 +57,12 @@ class ByGibbs(Method):
     def side(self, n: int, p: int) -> int:
         return self.strategy.side(n, p)
 
-    def prepare(self, target: Target) -> Target:
+    def prepare(self, target: Target, least_rows: int = 0) -> Target:
         target = compress(target)
         if not runs_in_numpy(target):
             return target
-        return target.padded(*self.strategy.padded_shape(*target.Z.shape))
+        rows, columns = self.strategy.padded_shape(*target.Z.shape)
+        return target.padded(max(rows, least_rows), columns)
 
     def build(self, target: Target) -> Sampler:
         return GibbsSampler.build(target, self.strategy, self.num_warmup)
