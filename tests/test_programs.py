@@ -68,6 +68,7 @@ def test_dropping_a_row_or_adding_a_column_compiles_nothing(name, float64, compi
             {"strategy": "coordinate"},
             {"prior": bl.priors.ElasticNet(1.0)},
             {"family": "binomial"},
+            {"prior": bl.priors.LaplacePlusSparse(), "strategy": "kernel"},
         )
     ],
 )

@@ -103,7 +103,7 @@ class BayesianLasso(Regressor, _Sampled):
     """Linear regression under a shrinkage prior, by Markov chain Monte Carlo.
 
     Args:
-        prior: one of ``priors``. The default is a Laplace prior that is free of units.
+        prior: one of ``priors``. The default is that of ``sample``.
         random_state: an integer for repeatable draws, a ``RandomState``, or None.
         sigma2, method, fit_intercept, num_chains, num_warmup, num_samples, thin, progress: as for
             ``sample``.

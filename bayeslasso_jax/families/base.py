@@ -166,10 +166,6 @@ class CanonicalFamily(Family):
     def null_intercept(self, y: Array, weights: Array) -> Array:
         return self.link(weights @ y / weights.sum())
 
-    def as_outcomes(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Admissible outcomes and weights, shape (k, n), whose weighted average is ``mean``."""
-        return mean[None], np.ones((1, len(mean)))
-
 
 def _slope(fn: Callable[[Array, Array], Array], y: Array, eta: Array) -> Array:
     eta = jnp.broadcast_arrays(y, eta)[1].astype(float)

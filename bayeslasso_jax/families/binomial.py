@@ -73,6 +73,3 @@ class Binomial(CanonicalFamily):
         """Polson, Scott and Windle (2013): given ω ~ PG(1, eta), (y − ½)/ω is N(eta, 1/ω)."""
         precision = polya_gamma(key, eta)
         return precision, (y - 0.5) / precision
-
-    def as_outcomes(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.repeat([[1.0], [0.0]], len(mean), 1), np.stack([mean, 1 - mean])

@@ -209,7 +209,7 @@ class Posterior:
     ) -> selection.Selection:
         """The smallest set of variables that predicts about as well as the full posterior.
 
-        Variables are ranked by a lasso path through the posterior's own fit, the posterior is
+        Variables are ranked by a forward search on the posterior's own fit, the posterior is
         projected on the first k, and k grows until the held-out loss is within one standard error
         of the full posterior's. Unshrunk columns are always kept. With under 20 rows to a column,
         or where ``loo`` is not reliable, the fit and the ranking are cross-validated in five folds.

@@ -118,14 +118,14 @@ def test_what_select_claims_holds_on_new_rows(effects):
     assert selection.method == "kfold" and selection.reliable
     full = np.mean((y[150:] - posterior.predict(X[150:]).mean) ** 2)
     loss = np.mean((y[150:] - X[150:] @ selection.coef - selection.intercept) ** 2)
-    assert selection.matches == (loss < 1.05 * full)
-    assert sorted(selection.indices) == [0, 1, 2] if effects == 3 else len(selection.indices) > 40
+    assert selection.matches == (loss < 1.05 * full) == (effects == 3)
+    assert effects != 3 or sorted(selection.indices) == [0, 1, 2]
 
 
 def test_with_every_column_in_a_binary_projection_is_the_posterior():
     X, y = regression(TALL, family="binomial")
     draws = bl.sample(KEY, X, y, family="binomial", num_samples=70).host_draws()
-    search = Search.along_path(draws, Layout(True, ()), None)._replace(order=list(range(12)))
+    search = Search.forward(draws, Layout(True, ()), None)._replace(order=list(range(12)))
     *_, last = itertools.islice(search.predictions(draws, 2 * X), 13)
     assert_allclose(last, special.expit(2 * X @ draws.coef.T + draws.intercept).mean(1), 1e-6)
 

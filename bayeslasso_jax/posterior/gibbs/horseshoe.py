@@ -38,7 +38,8 @@ class LocalScaleJumps(Update):
     def step(self, sweep: Sweep, own: None, randoms: list[Randoms]) -> tuple[Sweep, None]:
         target, system, theta, current = sweep.target, sweep.system, sweep.theta, sweep.variances
         (normal,), (uniform,) = randoms[0][:2]
-        share, size = jnp.minimum(_EXPECTED_LARGE / target.columns.true, 0.3), _capacity(target)
+        p, size = jnp.asarray(target.columns.true, theta.dtype), _capacity(target)
+        share = jnp.minimum(_EXPECTED_LARGE / p, 0.3)
         # A half-Cauchy scale is the cotangent of a uniform angle.
         edge = math.pi / 2 * share
         included = current > jnp.tan(edge) ** -2

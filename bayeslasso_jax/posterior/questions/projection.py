@@ -1,13 +1,11 @@
-"""The posterior's mean prediction, projected on ever more columns along a lasso path."""
+"""The posterior's mean prediction, projected on ever more columns by a forward search."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy.special
 
-from bayeslasso_jax import mode
 from bayeslasso_jax.posterior.density.target import Layout
 from bayeslasso_jax.posterior.questions.draws import Draws
 
@@ -39,11 +37,16 @@ class Search(NamedTuple):
     order: list[int]
 
     @classmethod
-    def along_path(cls, draws: Draws, layout: Layout, max_size: int | None) -> "Search":
+    def forward(cls, draws: Draws, layout: Layout, max_size: int | None) -> "Search":
         (n, p), origin = draws.X.shape, draws.X.mean(0) * layout.fit_intercept
         X, fit = np.column_stack([draws.X - origin, np.ones(n)]), mean_prediction(draws, draws.X)
-        order = _entry_order(draws, X[:, :p], fit, layout)[: min(max_size or n, n - layout.size)]
         base = [p] * layout.fit_intercept + list(layout.unshrunk)
+        # Near the fit, the loss of a projection is a weighted sum of squares in eta.
+        eta = draws.X @ draws.coef.mean(0) + draws.intercept.mean()
+        root = np.sqrt(draws.ask(draws.family.curvature, draws.y, eta))
+        free = np.append(np.any(draws.coef != 0, axis=0), False)
+        most = min(max_size or n, n - layout.size, p)
+        order = _forward_order(root[:, None] * X, root * eta, base, free, most)
         # The draws are large, and only their family is needed from here on.
         return cls(draws._replace(coef=np.zeros((0, p))), X, origin, fit, base, order)
 
@@ -119,25 +122,23 @@ def mean_prediction(draws: Draws, X: np.ndarray) -> np.ndarray:
     return np.concatenate([draws.mean(eta).mean(1) for _, eta in draws.linear_predictors(X)])
 
 
-def _entry_order(draws: Draws, X: np.ndarray, fit: np.ndarray, layout: Layout) -> list[int]:
-    """The order in which the shrunk columns enter a lasso path through the posterior's fit."""
-    weights = np.where(np.any(draws.coef != 0, axis=0), 1.0, np.inf)
-    weights[list(layout.unshrunk)] = 0
-    family: Any = draws.family
-    outcomes, shares = family.as_outcomes(fit)
-    X = np.tile(X, (len(outcomes), 1))
-    with jax.enable_x64(True):
-        path = mode.lasso_path(
-            X,
-            outcomes.ravel(),
-            min_ratio=1e-3,
-            penalty_weights=weights,
-            sample_weight=shares.ravel(),
-            standardize=True,
-            fit_intercept=layout.fit_intercept,
-            family=family,
-        )
-    size = np.abs(np.asarray(path.coef)) * X.std(0)
-    entered = np.flatnonzero(np.any(size > 0, axis=0) & (weights > 0))
-    first = np.argmax(size[:, entered] > 0, axis=0)
-    return entered[np.lexsort((-size[first, entered], first))].tolist()
+def _forward_order(X: np.ndarray, eta: np.ndarray, base: list, free: np.ndarray, most: int) -> list:
+    """Of the ``free`` columns, take in turn the one that explains most of what is left of eta."""
+    whole = np.einsum("ij,ij->j", X, X)
+    left, cross, order = whole.copy(), eta @ X, []
+    basis = np.zeros((len(base) + most, len(X)))
+    for rank in range(len(basis)):
+        if rank < len(base):
+            j = base[rank]
+        elif (free := free & (left > 1e-10 * whole)).any():
+            j = int(np.argmax(np.where(free, cross**2, -1) / np.where(free, left, 1)))
+            order.append(j)
+        else:
+            break
+        direction = X[:, j]
+        for _ in range(2):
+            direction = direction - basis[:rank] @ direction @ basis[:rank]
+        basis[rank] = direction / np.linalg.norm(direction)
+        overlap = basis[rank] @ X
+        left, cross = left - overlap**2, cross - overlap * (basis[rank] @ eta)
+    return order

@@ -1,4 +1,4 @@
-"""Projection-predictive selection (Piironen, Paasiniemi and Vehtari 2020) along the lasso path.
+"""Projection-predictive selection (Piironen, Paasiniemi and Vehtari 2020).
 
 A search that has seen every row finds columns that fit those rows by chance. With many rows to a
 column that matters little, and each row is left out by importance weights. Otherwise the fit and
@@ -102,7 +102,7 @@ def select(
     n, p = whole.X.shape
     rows = _some_rows(whole, layout, max_rows and max(max_rows, _ROWS_PER_COLUMN * p))
     draws = whole if len(rows) == n else whole._replace(X=whole.X[rows], y=whole.y[rows])
-    search = Search.along_path(draws, layout, max_size)
+    search = Search.forward(draws, layout, max_size)
     check = _leave_one_out(draws, search) if n >= _ROWS_PER_COLUMN * p else None
     if check is None or not check.reliable:
         try:
@@ -169,7 +169,7 @@ def _k_fold(whole: Draws, refit: Refit, layout: Layout, max_size: int | None) ->
     reference, folds, mixed = np.empty(len(whole.y)), [], True
     for held_out, draws, agrees in refit_folds(whole, refit, min(_FOLDS, len(whole.y)), 0):
         reference[held_out] = mean_prediction(draws, whole.X[held_out])
-        search = Search.along_path(draws, layout, max_size)
+        search = Search.forward(draws, layout, max_size)
         folds.append((held_out, search.predictions(draws, whole.X[held_out])))
         mixed &= agrees
 
