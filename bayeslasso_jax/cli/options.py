@@ -12,7 +12,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add(
         "--prior",
         choices=list(PRIORS),
-        help="by default laplace for up to 15 variables, and laplace-plus-sparse for more",
+        help="by default laplace for a few variables and many rows, else laplace-plus-sparse",
     )
     add("--sampler", choices=["gibbs", "nuts"], help="both draw the same posterior (%(default)s)")
     add("--seed", type=int, metavar="N", help="seed of the draws and the folds (%(default)s)")

@@ -201,6 +201,11 @@ class Posterior:
         """
         checks.require_count("num_samples", num_samples, 50)
         interval_ends(prob)
+        if labels.row_index(folds) is not None:
+            raise ValueError(
+                "A posterior keeps no row labels to match folds by. Pass folds.to_numpy(), in the "
+                "order of the rows that were fitted."
+            )
         draws, refit = self.host_draws(), functools.partial(self._refit, num_samples)
         return k_fold.kfold(draws, k_fold.refit_folds(draws, refit, folds, seed), prob)
 
@@ -249,6 +254,8 @@ class Posterior:
             means = library.asarray(self.latent["inclusion"]).mean(-2)
         else:
             means = library.asarray(self.chains.sampler.averages(self.chains.states)["inclusion"])
+        if library is np and self.coef.ndim == 3 and self.status == 0:
+            self.warn_unless_mixed()
         p = self.coef.shape[-1]
         forced = np.isin(np.arange(p), self.prior.unshrunk)
         inclusion = library.where(forced, 1, library.minimum(means.mean(-2)[..., :p], 1))

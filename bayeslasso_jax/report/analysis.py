@@ -95,16 +95,17 @@ class Analysis:
     def performance(self) -> Performance | None:
         return held_out_performance(self.y, self.family, self.selection)
 
-    @property
+    @functools.cached_property
     def inclusion(self) -> np.ndarray | None:
-        return self.posterior.inclusion if "included" in self.posterior.latent else None
+        # The output gives the verdict on mixing in its own words.
+        with warnings.catch_warnings(action="ignore", category=NotMixedWarning):
+            return self.posterior.inclusion if "included" in self.posterior.latent else None
 
     @functools.cached_property
     def credible_sets(self) -> list[list[str]] | None:
         """By name, with the likeliest variable of each first."""
         if (inclusion := self.inclusion) is None:
             return None
-        # The output gives the verdict on mixing in its own words.
         with warnings.catch_warnings(action="ignore", category=NotMixedWarning):
             sets = self.posterior.credible_sets(self.settings.prob)
         return [[self.names[j] for j in found[np.argsort(-inclusion[found])]] for found in sets]

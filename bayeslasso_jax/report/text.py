@@ -83,7 +83,7 @@ def selection_text(analysis: Analysis) -> str:
             f"The search chose {size:,} of the {p:,} variables, but how well they predict new rows "
             "could not be checked."
         )
-    if size == forced:
+    if size == forced and selection.matches:
         return f"No {'other ' * (forced > 0)}variable clearly improves the predictions."
     if size == p:
         return "Every variable is selected: no smaller set predicts as well."
@@ -99,6 +99,9 @@ def performance_text(analysis: Analysis) -> str:
         return "How well the model predicts new rows could not be checked."
     value, opening = performance.value, "On rows that it had not seen, the model"
     if performance.measure == "auc":
+        # Holding a row out moves the fit against it, so with no signal the AUC falls below a half.
+        if value < 0.505:
+            return f"{opening} told the two outcomes apart no better than guessing does."
         return (
             f"{opening} ranked a row with the outcome above one without it {value:.0%} of the time "
             f"(AUC {value:.2f}); guessing would do so half of the time."

@@ -4,6 +4,7 @@ import itertools
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
@@ -35,9 +36,11 @@ def test_kfold_and_the_evidence_match_ridges_closed_forms():
     assert_allclose(result.prediction.upper, mean + 100 + 1.645 * sd, atol=0.06)
     assert_allclose(result.pointwise, stats.norm.logpdf(y, mean, sd), atol=0.1)
     assert result.reliable and np.array_equal(result.folds, ids)
-    assert result.difference(posterior.loo()).elpd == pytest.approx(
-        result.elpd - posterior.loo().elpd
-    )
+    assert result.difference(posterior.kfold(ids)).elpd == pytest.approx(0, abs=1)
+    with pytest.raises(ValueError, match="with the same folds"):
+        result.difference(posterior.loo())
+    with pytest.raises(ValueError, match="no row labels"):
+        posterior.kfold(pd.Series(ids))
 
     # A flat intercept of density 1 is the limit of a wide normal one, over its density.
     covariance = np.eye(60) + 0.25 * X @ X.T + 1e6
@@ -84,6 +87,18 @@ def test_the_evidence_under_the_default_hyperpriors(shape):
     exact = special.logsumexp(terms, b=(logs[1] - logs[0]) / 2000)
     evidence = bl.sample(KEY, X, y, priors.Gaussian(), num_samples=4000).log_evidence(8000)
     assert abs(evidence.value - exact) < 4 * evidence.se < 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
+def test_the_evidence_with_more_effects_than_a_tempered_likelihood_has_rows():
+    y = np.tile([9.0, -9.0], 35)
+    prior = priors.SpikeAndSlab(9.0, expected_effects=70)
+    posterior = bl.sample(KEY, np.eye(70), y, prior, 1.0, fit_intercept=False, num_samples=300)
+    # Every column is in but for a chance of 1e-15, and π is uniform.
+    exact = stats.norm.logpdf(y, scale=82**0.5).sum() - np.log(71)
+    evidence = posterior.log_evidence(300)
+    assert abs(evidence.value - exact) < 4 * evidence.se < 10
 
 
 def test_the_evidence_is_refused_under_an_improper_prior():

@@ -112,7 +112,8 @@ def test_the_default_finds_a_few_effects_among_many_columns():
     assert sorted(found.tolist() for found in posterior.credible_sets()) == [[0, 199], [1], [2]]
     assert posterior.to_arviz(False).posterior["included"].shape == (4, 1000, 200)
     longer = bl.sample(KEY, X, y, num_samples=30).resume(20)
-    assert_allclose(longer.inclusion, bl.sample(KEY, X, y, num_samples=50).inclusion, 1e-6)
+    with pytest.warns(bl.NotMixedWarning):
+        assert_allclose(longer.inclusion, bl.sample(KEY, X, y, num_samples=50).inclusion, 1e-6)
 
 
 def test_few_columns_keep_the_laplace_prior_which_has_no_indicators():
@@ -147,6 +148,21 @@ def test_effects_far_above_the_noise_leave_a_small_one_visible():
         summary = bl.sample(KEY, X, y, make(), 0.005).summary()
         assert_allclose(summary.mean[198:200], [1e4, 1], atol=0.05)
         assert summary.sd[198:200].max() < 0.05
+
+
+@slow
+def test_twins_and_a_whole_category_do_not_fail_a_traced_float32_fit():
+    X, _ = few_effects(2000, 16)
+    X = np.column_stack([X, X[:, 0], np.eye(4)[np.arange(2000) % 4]]).astype(np.float32)
+    mean = X[:, [0, 1, 17, 18, 19]] @ [5, 1, 2, -3, 4]
+    sigmas = np.array([1, 0.01])
+    y = mean + sigmas[:, None] * np.random.default_rng(1).normal(size=2000)
+    with jax.enable_x64(False):
+        batch = jax.vmap(lambda y: bl.sample(KEY, X, y, num_chains=1))(y.astype(np.float32))
+    fitted = np.asarray(batch.coef)[:, 0].mean(1) @ X.T + np.asarray(batch.intercept)[:,
+    0].mean(1)[:, None] assert np.all(np.std(fitted - mean, 1) < 0.1 * sigmas)
+    assert_allclose(np.asarray(batch.sigma).mean((1, 2)), sigmas, 0.05) exact = bl.sample(KEY, X,
+    mean, num_chains=1) assert_allclose(np.asarray(exact.coef)[..., [0, 16]].sum(-1), 5, 1e-4)
 
 
 @slow

@@ -20,6 +20,8 @@ from bayeslasso_jax.posterior.gibbs.systems import System
 _CHUNK = 4
 """Rows of the tableau that are updated at once. Those past the last in use are never touched."""
 _LEAST_CAPACITY = 64
+_ROUNDING, _CLEAR_GAIN = 200, 25
+"""In units of the last place, and in nats."""
 
 
 class Slab(NamedTuple):
@@ -68,13 +70,12 @@ class _Tableau(NamedTuple):
     """A draw from N(0, C). No flip depends on it."""
     additions: Array
     large: Array
-    sound: Array
 
 
 def capacity(target: Target) -> Length:
     """The most columns that can be in at once. More than n could fit any y."""
     padded = min(target.columns.padded, max(target.rows.padded, _LEAST_CAPACITY))
-    true = jnp.minimum(target.columns.true, jnp.maximum(target.n, _LEAST_CAPACITY))
+    true = jnp.minimum(target.columns.true, jnp.maximum(target.rows.true, _LEAST_CAPACITY))
     return Length(padded + -padded % _CHUNK, jnp.minimum(true, padded).astype(jnp.int32))
 
 
@@ -106,7 +107,7 @@ def _update(
     squares, zero = systems.column_squares(system, p), jnp.int32(0)
     moves = _Moves(system, squares, slab, 0.5 / sigma**2, normals[0])
     blank = jnp.zeros((size, p)), jnp.full(size, -1, jnp.int32), zero, zero, jnp.zeros(p, bool)
-    tableau = _Tableau(*blank, squares, cross, jnp.zeros(p), zero, slab.large, jnp.bool_(True))
+    tableau = _Tableau(*blank, squares, cross, jnp.zeros(p), zero, slab.large)
     tableau = moves.scan(tableau, included, uniforms[0])
     tableau, inclusion = moves.swap(tableau, *uniforms[1:])
     values = jnp.where(tableau.included, tableau.cross + sigma * tableau.noise, 0)
@@ -116,7 +117,9 @@ def _update(
         return total + jnp.where(j >= 0, values[j], 0) * systems.column(system, jnp.maximum(j, 0))
 
     fitted = lax.fori_loop(zero, tableau.extent, add, jnp.zeros_like(system.y))
-    return Effects(tableau.included, values, fitted, tableau.large, inclusion, tableau.sound)
+    return Effects(
+        tableau.included, values, fitted, tableau.large, inclusion, moves.is_sound(tableau)
+    )
 
 
 class _Moves(NamedTuple):
@@ -125,6 +128,27 @@ class _Moves(NamedTuple):
     slab: Slab
     half_precision: Array
     normals: Array
+
+    @property
+    def rounding(self) -> Array:
+        """A pivot is what is left of a column's square, and carries that square's rounding error."""
+        return _ROUNDING * jnp.finfo(self.squares.dtype).eps * self.squares
+
+    def pivots(self, now: _Tableau) -> Array:
+        precision = self.slab.precision(now.large)
+        return jnp.where(now.included, now.diagonal, jnp.maximum(now.diagonal, 0) + precision)
+
+    def can_flip(self, now: _Tableau) -> Array:
+        """A column whose pivot is lost in rounding is a combination of those that are in, such as
+        the last level of a category. It could not change the fit, and it stays out."""
+        return (self.squares > 0) & (now.included | (self.pivots(now) > self.rounding))
+
+    def is_sound(self, now: _Tableau) -> Array:
+        """False if such a column would clearly improve the fit after all."""
+        eps, y = jnp.finfo(now.cross.dtype).eps, self.system.y
+        clear = jnp.abs(now.cross) - _ROUNDING * eps * jnp.sqrt(self.squares * (y @ y))
+        wanted = (clear > 0) & (self.half_precision * clear**2 > _CLEAR_GAIN * self.rounding)
+        return ~jnp.any(wanted & ~self.can_flip(now)) & jnp.isfinite(jnp.sum(now.cross))
 
     def flip(self, now: _Tableau, j: Array) -> _Tableau:
         """Sweep on column j, or undo that."""
@@ -165,8 +189,6 @@ class _Moves(NamedTuple):
 
         mean = now.cross[j] / pivot
         kick = jnp.where(removing, now.noise[j] / pivot, self.normals[now.additions] / pivot**0.5)
-        # A pivot is what is left of a column's square, and carries that square's rounding error.
-        sound = removing | (pivot > 200 * jnp.finfo(pivot.dtype).eps * self.squares[j])
         return _Tableau(
             rows=lax.fori_loop(jnp.int32(0), chunks, eliminate, now.rows),
             columns=jnp.where(own, jnp.where(removing, -1, j), now.columns),
@@ -180,17 +202,16 @@ class _Moves(NamedTuple):
             noise=jnp.where(at_j, kick, now.noise - row * kick),
             additions=now.additions + ~removing,
             large=now.large,
-            sound=now.sound & sound,
         )
 
     def flip_ratios(self, now: _Tableau) -> Array:
         """For each column, the posterior odds of the model with it flipped against this one."""
         precision, odds = self.slab.precision(now.large), self.slab.odds
-        pivot = jnp.where(now.included, now.diagonal, jnp.maximum(now.diagonal, 0) + precision)
+        pivot = self.pivots(now)
         fit = jnp.exp(self.half_precision * now.cross * (now.cross / pivot))
         volume = jnp.sqrt(jnp.where(now.included, -1 / precision, precision) / pivot)
         prior = jnp.where(now.included, 1 / odds[jnp.maximum(now.size - 1, 0)], odds[now.size])
-        return jnp.where((self.squares > 0) & (prior > 0), fit * volume * prior, 0)
+        return jnp.where(self.can_flip(now) & (prior > 0), fit * volume * prior, 0)
 
     def scan(self, now: _Tableau, included: Array, uniform: Array) -> _Tableau:
         """Sweep on ``included``, then offer each column in turn a Metropolis flip.
@@ -198,11 +219,11 @@ class _Moves(NamedTuple):
         Between two flips nothing changes, so all the refusals up to the next flip are made at once.
         """
         p = len(uniform)
-        places, included = jnp.arange(p), included & (self.squares > 0)
+        places = jnp.arange(p)
 
         def next_flip(now: _Tableau, position: Array) -> Array:
             """Positions up to p rebuild the model, and those from p on are the scan."""
-            rebuilt = first_true(included & (places >= position))
+            rebuilt = first_true(included & self.can_flip(now) & (places >= position))
             offered = lax.cond(
                 rebuilt < p,
                 lambda: jnp.int32(p),
@@ -231,7 +252,7 @@ class _Moves(NamedTuple):
         square = jnp.maximum(now.diagonal - row * (row / pivot), 0) + precision
         square = jnp.where(at_j, -1 / pivot, square)
         cross = jnp.where(at_j, -now.cross[j] / pivot, now.cross - row * (now.cross[j] / pivot))
-        allowed = at_j | (~now.included & (self.squares > 0))
+        allowed = at_j | (~now.included & (self.squares > 0) & (square > self.rounding))
         fit = jnp.where(allowed, self.half_precision * cross * (cross / square), -jnp.inf)
         best = jnp.maximum(jnp.max(fit), 0)
         weights = jnp.where(allowed, jnp.exp(fit - best) * jnp.sqrt(precision / square), 0)

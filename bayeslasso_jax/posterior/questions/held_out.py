@@ -39,12 +39,15 @@ class HeldOut:
         """Compare two models of the same outcomes.
 
         Args:
-            other: the other model's result, from the same method and any same folds.
+            other: the other model's result, by the same method and folds.
 
         Returns:
             This model's elpd less the other's, and the standard error of that.
         """
         require_same_outcomes(self.y, self.discrete, other.y, other.discrete)
+        # A fit to fewer rows predicts worse, which would pass for a difference between the models.
+        if not np.array_equal(getattr(self, "folds", -1), getattr(other, "folds", -1)):
+            raise ValueError("Both results must be from loo(), or from kfold() with the same folds")
         difference = Difference(*total(self.pointwise - other.pointwise))
         difference.reliable = self.reliable and other.reliable
         return difference
