@@ -16,16 +16,9 @@ from bayeslasso_jax.brownian.interval import (
     as_shape,
     check,
     common_shape,
-    is_side,
     require,
 )
 from bayeslasso_jax.brownian.sampling import ExitSample
-
-
-def _as_side(at_upper: Any) -> Array:
-    at_upper = as_array(at_upper)
-    require(is_side, "at_upper must be 1 for upper, and 0 or −1 for lower", at_upper=at_upper)
-    return at_upper > 0
 
 
 @jax.tree_util.register_pytree_node_class
@@ -90,15 +83,7 @@ class BrownianExit:
         return origin.from_start(self.parameters, self._remainders)
 
     def _pair(self, time: Any, at_upper: Any) -> tuple[Array, Array]:
-        pairs.require_same_index(time=time, at_upper=at_upper)
-        time, side = as_array(time), _as_side(at_upper)
-        # Two sides against a column of times ask for both sides at each time.
-        if np.size(side) > 2 and np.shape(time) != np.shape(side):
-            time, side = pairs.one_to_one(time, side)
-            if np.ndim(time) == np.ndim(side) == 1 and self.batch_shape == (len(side), 1):
-                time, side = time[:, None], side[:, None]
-        pairs.require_unsigned(time, side)
-        return time, side
+        return pairs.read(time, at_upper, self.batch_shape)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -138,7 +123,7 @@ class BrownianExit:
             >>> round(float(BrownianExit(-1.0, 1.0).mean_given(True)), 3)
             1.0
         """
-        return moments.given_side(self._relative, _as_side(at_upper))[0]
+        return moments.given_side(self._relative, pairs.as_side(at_upper))[0]
 
     def variance_given(self, at_upper: ArrayLike) -> Array:
         """Var[T | side].
@@ -153,7 +138,7 @@ class BrownianExit:
             >>> round(float(BrownianExit(-1.0, 1.0).variance_given(True)), 3)
             0.667
         """
-        return moments.given_side(self._relative, _as_side(at_upper))[1]
+        return moments.given_side(self._relative, pairs.as_side(at_upper))[1]
 
     def log_prob(self, time: ArrayLike, at_upper: ArrayLike) -> Array:
         """The joint log-density of the time and the side.

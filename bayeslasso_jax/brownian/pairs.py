@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeslasso_jax.brownian.interval import is_concrete
+from bayeslasso_jax.brownian.interval import as_array, is_concrete, is_side, require
 
 SIGNED_TIMES = "for times t whose sign is the side, pass abs(t) and t > 0"
 
@@ -42,3 +42,23 @@ def require_unsigned(time: Any, side: Any) -> None:
         return
     if (negative != at_upper).all():
         raise ValueError(f"every time at the lower barrier is negative; {SIGNED_TIMES}")
+
+
+def as_side(at_upper: Any) -> Any:
+    """True for the upper barrier and False for the lower, from either of the usual codings."""
+    at_upper = as_array(at_upper)
+    require(is_side, "at_upper must be 1 for upper, and 0 or −1 for lower", at_upper=at_upper)
+    return at_upper > 0
+
+
+def read(time: Any, at_upper: Any, batch_shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """The arguments of a joint density or CDF, for a law of this batch shape."""
+    require_same_index(time=time, at_upper=at_upper)
+    time, side = as_array(time), as_side(at_upper)
+    # Two sides against a column of times ask for both sides at each time.
+    if np.size(side) > 2 and np.shape(time) != np.shape(side):
+        time, side = one_to_one(time, side)
+        if np.ndim(time) == np.ndim(side) == 1 and batch_shape == (len(side), 1):
+            time, side = time[:, None], side[:, None]
+    require_unsigned(time, side)
+    return time, side

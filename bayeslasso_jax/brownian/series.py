@@ -10,8 +10,10 @@ and a drift towards the barrier multiplies it by exp(drift a − drift² t/2). E
 evaluated at a harmless time where the other is used, so that no NaN reaches a gradient.
 """
 
+import functools
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,6 +22,7 @@ from bayeslasso_jax.brownian.special import (
     decay_factor,
     magnitude,
     mean_decay,
+    one_minus,
     scaled_tail,
     side_mass,
     sin_pi,
@@ -28,6 +31,8 @@ from bayeslasso_jax.brownian.special import (
 # At this time five images and five modes both leave out less than 1e-17.
 SWITCH = 0.25
 TERMS = 5
+DECAY_RATE = math.pi**2 / 2
+"""Of the slowest mode, and so of the driftless density at large times."""
 
 
 def log_side_probability(to_exit: Array, to_other: Array, drift: Array) -> Array:
@@ -37,10 +42,10 @@ def log_side_probability(to_exit: Array, to_other: Array, drift: Array) -> Array
     )
 
 
-def _log_modes(
-    time: Array, to_exit: Array, to_other: Array, drift: Array, integrate: bool
+def _modes(
+    time: Array, to_exit: Array, to_other: Array, drift: Array | float, integrate: bool
 ) -> Array:
-    """The log of the large-time series, or of its integral from ``time`` to infinity."""
+    """The large-time series, or its integral from ``time`` on, without the leading exponential."""
     decay = decay_factor(0.5 * math.pi**2 * time)
     twice_cosine = 2 * sin_pi(0.5 - to_exit)
     harmonic, previous, total = (
@@ -53,7 +58,15 @@ def _log_modes(
         total += 2 * term / (drift**2 + (k * math.pi) ** 2) if integrate else term
         harmonic, previous = twice_cosine * harmonic - previous, harmonic
     sine = sin_pi(jnp.where(to_exit < to_other, to_exit, to_other))
-    return jnp.log(math.pi * sine * total) + drift * to_exit - 0.5 * (drift**2 + math.pi**2) * time
+    return math.pi * sine * total
+
+
+def _log_modes(
+    time: Array, to_exit: Array, to_other: Array, drift: Array, integrate: bool
+) -> Array:
+    """The log of the large-time series, or of its integral from ``time`` to infinity."""
+    total = _modes(time, to_exit, to_other, drift, integrate)
+    return jnp.log(total) + drift * to_exit - 0.5 * (drift**2 + math.pi**2) * time
 
 
 def _log_image_density(time: Array, to_exit: Array, to_other: Array, drift: Array) -> Array:
@@ -83,6 +96,55 @@ def log_density(time: Array, to_exit: Array, to_other: Array, drift: Array) -> A
         _log_image_density(jnp.where(early, time, SWITCH), to_exit, to_other, drift),
         _log_modes(jnp.where(early, SWITCH, time), to_exit, to_other, drift, integrate=False),
     )
+
+
+def _images(time: Array, to_exit: Array, to_other: Array) -> Array:
+    """Σₖ (a + 2k) exp(−2k(k + a)/t) from two exponentials, paired so that nothing cancels."""
+    close = to_exit < to_other
+    offset, rate = jnp.where(close, to_exit, to_other), 2 / time
+    near, far = decay_factor(rate * offset), decay_factor(rate * (1 - offset))
+    loss = one_minus(near, rate * offset)
+    square, both = near * near, near * far
+    first = offset * (1 + square) - 2 * loss * (1 + near)
+    second = offset * (1 + square * square) - 4 * loss * (1 + near) * (1 + square)
+    mirrored = 3 * loss * (1 + near + square) - offset * (1 + near * square)
+    return jnp.where(
+        close,
+        offset + far * (first + far * both * both * second),
+        loss - offset * (1 + near) + both * far * mirrored,
+    )
+
+
+def _density_factor(time: Array, to_exit: Array, to_other: Array) -> Array:
+    early = time < SWITCH
+    long = jnp.where(early, SWITCH, time)
+    modes = _modes(long, to_exit, to_other, 0.0, integrate=False)
+    images = _images(jnp.where(early, time, SWITCH), to_exit, to_other)
+    return jnp.where(early, images, long * jnp.sqrt(2 * math.pi * long) * modes)
+
+
+@jax.custom_jvp
+def density_factor(time: Array, to_exit: Array, to_other: Array) -> Array:
+    """√(2πt³) f(t) over exp(−a²/2t) before ``SWITCH``, and over exp(−π²t/2) from then on.
+
+    This is the driftless density for use at quadrature nodes, where a logarithm would cost more
+    than all the rest.
+    """
+    return _density_factor(time, to_exit, to_other)
+
+
+@density_factor.defjvp
+def _density_factor_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple:
+    # Two forward passes fuse into two kernels, where reverse mode would store dozens of arrays.
+    time, to_exit, to_other = primals
+    ones = jnp.ones_like(to_exit)
+    value, by_time = jax.jvp(
+        lambda t: _density_factor(t, to_exit, to_other), (time,), (jnp.ones_like(time),)
+    )
+    _, by_start = jax.jvp(
+        functools.partial(_density_factor, time), (to_exit, to_other), (ones, -ones)
+    )
+    return value, by_time * tangents[0] + by_start * tangents[1]
 
 
 def _log_image_tail(

@@ -94,6 +94,42 @@ def mean_decay(x: Array) -> Array:
     return jnp.where(small, horner(taylor, jnp.where(small, x, 0)), -jnp.expm1(-large) / large)
 
 
+def one_minus(decayed: Array, x: Array) -> Array:
+    """1 − e⁻ˣ for x ≥ 0, given ``decayed`` = e⁻ˣ, without a second exponential."""
+    small = x < (0.02 if is_double(x) else 0.25)
+    taylor = [0.0] + [(-1) ** k / math.factorial(k + 1) for k in range(7)]
+    return jnp.where(small, horner(taylor, jnp.where(small, x, 0)), 1 - decayed)
+
+
+def mean_growth(x: Array) -> Array:
+    """−log(1 − x)/x for 0 ≤ x < 1, with the right value and derivatives at 0."""
+    small = x < (0.02 if is_double(x) else 0.2)
+    taylor = [1 / (k + 1) for k in range(11)]
+    large = jnp.where(small, 0.5, x)
+    return jnp.where(small, horner(taylor, jnp.where(small, x, 0)), -jnp.log1p(-large) / large)
+
+
+def log_weighted_sum(*terms: tuple[Array | float, Array]) -> Array:
+    """log Σ weight × exp(log), for (weight, log) pairs, with the right derivative at a weight of 0.
+
+    If every term is 0 the result is −inf, and its derivative is 0.
+    """
+    sizes = [jnp.log(weight) + log for weight, log in lax.stop_gradient(terms)]
+    largest = functools.reduce(jnp.maximum, sizes)
+    empty = largest == -jnp.inf
+    largest = jnp.where(empty, 0, largest)
+    # A term of weight 0 may be any size, and 0 × inf would be NaN.
+    limit = -math.log(jnp.finfo(largest.dtype).tiny)
+    total = sum(weight * jnp.exp(jnp.minimum(log - largest, limit)) for weight, log in terms)
+    return jnp.where(empty, -jnp.inf, largest + jnp.log(jnp.where(empty, 1, total)))
+
+
+def gauss_legendre(size: int, dtype: jnp.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and weights for a mean over [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(size)
+    return ((nodes + 1) / 2).astype(dtype), (weights / 2).astype(dtype)
+
+
 def side_mass(to_other: Array, speed: Array) -> Array:
     """(1 − e^(−2 speed to_other))/(1 − e^(−2 speed)): the chance of the side the drift faces.
 
