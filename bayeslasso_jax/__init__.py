@@ -2,7 +2,7 @@
 
 from bayeslasso_jax import conventions, designs, families, penalties, priors
 from bayeslasso_jax.batch import batched
-from bayeslasso_jax.brownian import BrownianExit, Wiener, polya_gamma, simulate_exit
+from bayeslasso_jax.brownian import BrownianExit, Wiener, first_passage, polya_gamma, simulate_exit
 from bayeslasso_jax.mode import cross_validate, lam_max, lasso, lasso_path, relaxed_lasso, ridge
 from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError, Status
 from bayeslasso_jax.posterior import Gibbs, Posterior, model, sample
@@ -34,6 +34,7 @@ __all__ = [
     "empirical_bayes",
     "expectation",
     "families",
+    "first_passage",
     "holdout_loss",
     "lam_max",
     "lasso",

@@ -1,9 +1,11 @@
 """Show how the bias of stepped exit times falls with the step, with and without the bridge."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import integrate
 
@@ -19,7 +21,6 @@ def mean_exit_time(
 
     Censored paths are restarted from where they stand, so few steps go to paths that have left.
     """
-    lower, upper, drift = process
     leg = dt * np.ceil(0.2 / dt)
     positions, elapsed, times = np.zeros(count), 0.0, []
     while positions.size:
@@ -28,7 +29,7 @@ def mean_exit_time(
             key, batch_key = jax.random.split(key)
             padded = np.resize(starts, BATCH)
             result = simulate_exit(
-                batch_key, lower, upper, drift, start=padded, dt=dt, horizon=leg, bridge=bridge
+                batch_key, *process, start=padded, dt=dt, horizon=leg, bridge=bridge
             )
             time, censored, position = (
                 np.asarray(field)[: starts.size]
@@ -41,6 +42,17 @@ def mean_exit_time(
     return exits.mean(), exits.std(ddof=1) / np.sqrt(count)
 
 
+def exact_mean(lower: float, upper: float, drift: Callable, volatility: Callable) -> float:
+    """From 0. The mean m(x) solves volatility² m''/2 + drift m' = −1, and is 0 at the barriers."""
+
+    def slopes(x: np.ndarray, m: np.ndarray) -> np.ndarray:
+        return np.array([m[1], -2 * (1 + drift(x, 0) * m[1]) / volatility(x, 0) ** 2])
+
+    grid = np.linspace(lower, upper, 400)
+    solved = integrate.solve_bvp(slopes, lambda a, b: [a[0], b[0]], grid, [0 * grid] * 2, tol=1e-6)
+    return float(solved.sol(0.0)[0])
+
+
 def report(
     title: str, process: tuple[Any, ...], exact: float, steps: list[float], count: int
 ) -> None:
@@ -50,8 +62,8 @@ def report(
     rows = []
     for index, dt in enumerate(steps):
         key = jax.random.key(index)
-        # The plain scheme's bias is large, so a tenth of the paths shows it as clearly.
-        plain = mean_exit_time(key, process, dt, False, count // 10)
+        # The plain scheme's bias is large, so a hundredth of the paths shows it as clearly.
+        plain = mean_exit_time(key, process, dt, False, count // 100)
         bridged = mean_exit_time(key, process, dt, True, count)
         rows.append([(mean / exact - 1, error / exact) for mean, error in (plain, bridged)])
         cells = (f"{bias:+.3%} ± {error:.3%}".rjust(20) for bias, error in rows[-1])
@@ -69,18 +81,21 @@ def report(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--paths", type=int, default=2_000_000, help="paths for each step length")
+    parser.add_argument("--paths", type=int, default=500_000, help="paths for each step length")
     count = parser.parse_args().paths
     jax.config.update("jax_enable_x64", True)
 
-    # The mean m(x) solves m''/2 − x m' = −1 with m(±1) = 0.
-    exact, _ = integrate.dblquad(lambda z, y: 2 * np.exp(y**2 - z**2), 0, 1, 0, lambda y: y)
-    reverting = (-1.0, 1.0, lambda x, t: -x)
-    report("dX = −X dt + dW on [−1, 1]", reverting, exact, [0.08, 0.04, 0.02, 0.01], count)
+    steps = [0.16, 0.08, 0.04, 0.01]
+    reverting = (-1.0, 1.0, lambda x, t: -x, lambda x, t: 1.0)
+    report("dX = −X dt + dW on [−1, 1]", reverting, exact_mean(*reverting), steps, count)
+
+    varying = (-1.0, 1.0, lambda x, t: 1 - 2 * x, lambda x, t: 0.8 + 0.3 * jnp.sin(2 * x))
+    title = "dX = (1 − 2X) dt + (0.8 + 0.3 sin 2X) dW on [−1, 1]"
+    report(title, varying, exact_mean(*varying), steps[:3], count)
 
     drifting = (-0.5, 2.0, 0.7)
     exact = float(BrownianExit(*drifting).mean)
-    report("dX = 0.7 dt + dW on [−0.5, 2]", drifting, exact, [0.1, 0.01, 0.001], count)
+    report("dX = 0.7 dt + dW on [−0.5, 2]", drifting, exact, [0.1], count)
 
 
 if __name__ == "__main__":

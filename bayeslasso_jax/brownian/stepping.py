@@ -1,20 +1,18 @@
 """Stepped paths of any one-dimensional diffusion, until they leave between moving barriers."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from bayeslasso_jax.brownian.interval import (
     Parameters,
     as_array,
-    as_floats,
     as_shape,
     check,
     common_shape,
@@ -23,21 +21,21 @@ from bayeslasso_jax.brownian.interval import (
     is_valid,
     require,
 )
-from bayeslasso_jax.brownian.walk import (
-    Walk,
+from bayeslasso_jax.brownian.process import (
+    Barrier,
+    Coefficient,
+    as_process,
+    at_time_zero,
     barriers,
-    bridged_step,
     coefficients,
-    euler_step,
+    common_dtype,
     evaluate,
-    exit_time,
-    is_lost,
+    from_start,
+    known_distances,
 )
+from bayeslasso_jax.brownian.walk import Walk, bridged_step, exit_time, is_lost, take_step
 
 MAX_STEPS = 2**30
-
-Barrier = ArrayLike | Callable[[Array], ArrayLike]
-Coefficient = ArrayLike | Callable[[Array, Array], ArrayLike]
 
 
 class SimulatedExit(NamedTuple):
@@ -77,14 +75,10 @@ def _simulate(
     kept_steps: int | None,
     dtype: np.dtype,
 ) -> tuple[SimulatedExit, Array]:
-    """The paths, and which failed for want of precision. ``distances`` are from ``_distances``."""
+    """The paths, and which failed for want of precision."""
     start, dt, horizon, zero = (jnp.asarray(x, dtype) for x in (given.start, dt, horizon, 0))
     zeros = jnp.zeros(shape, dtype)
-    lower, upper = (
-        x if callable(x) else evaluate(x, zero) - start if known is None else known
-        for x, known in zip(given[:2], distances, strict=True)
-    )
-    process = given._replace(lower=lower, upper=upper, start=start)
+    process = from_start(given, distances, dtype)
     lower, upper = barriers(process, zero)
     drift, volatility = coefficients(process, zeros, zero)
     count = _step_count(dt, horizon) if kept_steps is None else kept_steps
@@ -105,7 +99,7 @@ def _simulate(
             walk = drop_lost(walk, walk.inside, began)
         if bridge:
             return bridged_step(key, process, walk, began, ended - began)
-        return euler_step(key, process, walk, began, ended - began, bridge=False)
+        return take_step(key, process, walk, began, ended - began, bridge=False)
 
     false = jnp.zeros(shape, bool)
     walk = Walk(zeros, zeros, false | ~on_barrier, false, false | (upper == 0), *[zeros] * 4)
@@ -138,31 +132,6 @@ def _simulate(
     return SimulatedExit(time, at_upper, censored, position, history), walk.coarse
 
 
-def _as_argument(value: Any) -> Any:
-    """Functions become pytrees, so that the arguments of a Partial are traced."""
-    if not callable(value):
-        return as_array(value)
-    return value if isinstance(value, Partial) else Partial(value)
-
-
-def _initial(process: Parameters) -> Parameters:
-    """The parameters at time 0."""
-    lower, upper, drift, volatility, start = process
-    state, zero = as_floats(start, 0.0)
-    ends = (as_array(x(zero)) if callable(x) else x for x in (lower, upper))
-    rates = (as_array(x(state, zero)) if callable(x) else x for x in (drift, volatility))
-    return Parameters._make((*ends, *rates, start))
-
-
-def _distances(process: Parameters) -> list[Any]:
-    """Each barrier less the start, taken in float64; None for a function or a traced value."""
-    start = process.start
-    return [
-        np.subtract(x, start, dtype=float) if is_concrete((x, start)) and not callable(x) else None
-        for x in process[:2]
-    ]
-
-
 def simulate_exit(
     key: Array,
     lower: Barrier,
@@ -179,10 +148,11 @@ def simulate_exit(
 ) -> SimulatedExit:
     """Step dX = drift(X, t) dt + volatility(X, t) dW until it leaves [lower(t), upper(t)].
 
-    Each Euler step is followed by a draw of whether, and when, the Brownian bridge between its
-    ends touched a barrier. The bias is then of order dt, not √dt. A step that could touch both
-    barriers is split into shorter ones, so constant coefficients and straight barriers have next to
-    no bias at any dt. The results are not differentiable; the times of ``BrownianExit.sample`` are.
+    Each step is of weak order two, and is followed by a draw of whether, and when, the Brownian
+    bridge between its ends touched a barrier. For smooth functions the bias is then of order dt².
+    A step that could touch both barriers is split into shorter ones, so constant coefficients and
+    straight barriers have next to no bias at any dt. The results are not differentiable; the times
+    of ``BrownianExit.sample`` are.
 
     Paths are measured from their start, so they are as accurate far from the origin as near it.
     Where a function needs a position that float32 cannot resolve, a direct call uses float64.
@@ -196,7 +166,7 @@ def simulate_exit(
         dt: the length of a step.
         horizon: the time at which a path that is still inside is censored.
         shape: the number of paths; results have this shape followed by that of the parameters.
-        bridge: if False, never split a step, and look for an exit only at its end.
+        bridge: if False, take plain Euler steps, and look for an exit only at their ends.
         keep_paths: also return every state. Only then does memory grow with the number of steps.
 
     Returns:
@@ -212,7 +182,7 @@ def simulate_exit(
         >>> ends.at_upper.tolist(), ends.position.tolist()
         ([True, True, True], [1.0, 1.0, 1.0])
     """
-    process = Parameters(*map(_as_argument, (lower, upper, drift, volatility, start)))
+    process = as_process(lower, upper, drift, volatility, start)
     dt, horizon = as_array(dt), as_array(horizon)
     if np.ndim(dt) or np.ndim(horizon):
         raise ValueError("dt and horizon must be single numbers")
@@ -224,11 +194,7 @@ def simulate_exit(
         dt=dt,
         horizon=horizon,
     )
-    initial = _initial(process)
-    if any(map(callable, process)) and is_concrete((initial, process)):
-        # In float32, barriers far from the origin could round to the same number.
-        with jax.enable_x64(True):
-            initial = jax.device_get(_initial(process))
+    initial = at_time_zero(process)
     check(initial)
     kept_steps = None
     if keep_paths:
@@ -236,9 +202,8 @@ def simulate_exit(
             raise ValueError("keep_paths needs dt and horizon that are not traced")
         kept_steps = int(_step_count(np.asarray(dt), np.asarray(horizon)))
     full_shape = as_shape(shape) + common_shape(initial._asdict())
-    numbers = (x for x in (*process, dt, horizon) if not callable(x))
-    dtype = jnp.promote_types(jnp.result_type(*numbers, float), jnp.float32)
-    arguments = key, process, _distances(process), dt, horizon, full_shape, bridge, kept_steps
+    dtype, distances = common_dtype(*process, dt, horizon), known_distances(process)
+    arguments = key, process, distances, dt, horizon, full_shape, bridge, kept_steps
     result, coarse = _simulate(*arguments, dtype)
     if not is_concrete(result):
         return result

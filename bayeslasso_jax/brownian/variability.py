@@ -102,7 +102,7 @@ def _evaluate(
     members = jax.tree.map(
         lambda leaf: jnp.asarray(leaf, counts.dtype), (side, integral[:3], weight, panels)
     )
-    block = min(_BLOCK_NODES // math.prod(sizes), 256)
+    block = min(_BLOCK_NODES // math.prod(sizes), 256, max(counts.size, 48))
     logs = tiles.log_sums(
         functools.partial(_log_tile, sizes), members, jnp.where(feasible, counts, 0), block
     )

@@ -1,15 +1,17 @@
 """One step of many paths between barriers, split into sub-steps where the interval is narrow."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.brownian import schemes
 from bayeslasso_jax.brownian.interval import Parameters
 from bayeslasso_jax.brownian.origin import is_coarse
 from bayeslasso_jax.brownian.passage import draw_passage_time
+from bayeslasso_jax.brownian.process import barriers, coefficients
 
 MAX_SUB_STEPS = 4096
 _REACH = 0.25
@@ -36,21 +38,6 @@ class Walk(NamedTuple):
         return self._replace(displacement=displacement, inside=self.inside & ~where)
 
 
-def evaluate(value: Any, *arguments: Array) -> Array:
-    """A number, or a function at these arguments, in their precision."""
-    return jnp.asarray(value(*arguments) if callable(value) else value, arguments[0].dtype)
-
-
-def barriers(process: Parameters, time: Array) -> list[Array]:
-    """Both barriers, measured from the start. In ``process``, constant ones are so already."""
-    return [evaluate(x, time) - (process.start if callable(x) else 0) for x in process[:2]]
-
-
-def coefficients(process: Parameters, displacement: Array, time: Array) -> list[Array]:
-    """The drift and the volatility."""
-    return [evaluate(x, process.start + displacement, time) for x in process[2:4]]
-
-
 def is_lost(process: Parameters, walk: Walk, time: Array, dt: Array, horizon: Array) -> Array:
     """Whether a path's position, once rounded, no longer tells how far away its barrier is.
 
@@ -70,25 +57,33 @@ def is_lost(process: Parameters, walk: Walk, time: Array, dt: Array, horizon: Ar
     return is_coarse(process.start + walk.displacement, larger)
 
 
-def euler_step(
+def take_step(
     key: Array, process: Parameters, walk: Walk, began: Array, length: Array, bridge: bool
 ) -> Walk:
-    """One Euler step, and the test of whether the path touched a barrier during it."""
+    """One step, and the test of whether the path touched a barrier during it."""
     old = walk.displacement
     normal_key, uniform_key = jax.random.split(key)
-    drift, volatility = coefficients(process, old, began)
-    spread = jnp.abs(volatility) * jnp.sqrt(length)
-    move = drift * length + spread * jax.random.normal(normal_key, old.shape, old.dtype)
+    # Functions of the time are held at their values halfway, which errs only at second order.
+    time = began + length / 2 if bridge else began
+    scheme = schemes.second_order if bridge else schemes.euler
+    normal = jax.random.normal(normal_key, old.shape, old.dtype)
+    move, spread = scheme(process, old, time, length, normal)
     # Kahan's summation, so that many small moves are not rounded away.
     move += walk.remainder
     new = old + move
     remainder = move - (new - old)
 
-    # The floor keeps the distances finite, and their ratio right, where the noise vanishes.
-    unit = jnp.maximum(spread, float(jnp.finfo(old.dtype).tiny) ** 0.25)
+    def gap(barrier: Array, place: Array, outward: int) -> Array:
+        unit = spread
+        if bridge:
+            unit = schemes.mean_spread(process, place, barrier, time, length, spread)
+        # The floor keeps the distances finite, and their ratio right, where the noise vanishes.
+        floor = float(jnp.finfo(old.dtype).tiny) ** 0.25
+        return outward * (barrier - place) / jnp.maximum(unit, floor)
+
     lower, upper = zip(barriers(process, began), barriers(process, began + length), strict=True)
-    up = (upper[0] - old) / unit, (upper[1] - new) / unit
-    down = (old - lower[0]) / unit, (new - lower[1]) / unit
+    up = gap(upper[0], old, 1), gap(upper[1], new, 1)
+    down = gap(lower[0], old, -1), gap(lower[1], new, -1)
     left, at_upper = (up[1] <= 0) | (down[1] <= 0), up[1] < down[1]
     if bridge:
         # A Brownian bridge touches a straight line with probability exp(−2 before × after).
@@ -106,7 +101,8 @@ def euler_step(
 
 def _sub_step_length(process: Parameters, walk: Walk, time: Array, left: Array, dt: Array) -> Array:
     """The time ``left``, or less if noise, drift or a barrier would cover too much of the width."""
-    drift, volatility = map(jnp.abs, coefficients(process, walk.displacement, time))
+    now, halfway = (coefficients(process, walk.displacement, t) for t in (time, time + left / 2))
+    drift, volatility = (jnp.fmax(abs(a), abs(b)) for a, b in zip(now, halfway, strict=True))
     lower, upper = barriers(process, time)
     reach = _REACH * (upper - lower)
     longest = jnp.minimum((reach / volatility) ** 2, reach / drift)
@@ -137,7 +133,7 @@ def bridged_step(key: Array, process: Parameters, walk: Walk, began: Array, leng
         key, walk, done, count = state
         time, left = began + done, length - done
         part = _sub_step_length(process, walk, time, left, length)
-        walk = euler_step(key, process, walk, time, part, bridge=True)
+        walk = take_step(key, process, walk, time, part, bridge=True)
         done = jnp.where(part < left, done + part, length)
         # Folding in 0 or 1 would repeat a key that the step split off.
         return jax.random.fold_in(key, 2), walk, done, count + 1

@@ -19,7 +19,6 @@ from bayeslasso_jax.brownian.interval import (
     require,
 )
 
-
 _PLAIN = ("drift", "width", "bias", "non_decision", "volatility")
 _UNUSED = {
     "drift_sd": 0.0,

@@ -3,12 +3,14 @@
 from bayeslasso_jax.plots.exits import exit_times, sample_paths
 from bayeslasso_jax.plots.penalties import coefficient_path, cv_curve, shrinkage, tuning_history
 from bayeslasso_jax.plots.posteriors import intervals, traces
+from bayeslasso_jax.plots.responses import quantile_probability
 
 __all__ = [
     "coefficient_path",
     "cv_curve",
     "exit_times",
     "intervals",
+    "quantile_probability",
     "sample_paths",
     "shrinkage",
     "traces",

@@ -6,6 +6,7 @@ from jax.tree_util import Partial
 from scipy import integrate, stats
 
 from bayeslasso_jax.brownian import simulate_exit
+from scripts.exit_convergence import exact_mean
 from tests.brownian import reference
 from tests.brownian.checks import KEY, assert_mean, assert_uniform, quick_jit
 
@@ -66,9 +67,10 @@ def test_partial_arguments_are_traced_and_match_quadrature():
 
     run(-1.0, 1.0, Partial(pull, 0.2), dt=0.1)
     compiled = sum(traces)
-    result = run(-1.0, 1.0, Partial(pull, 0.5), dt=0.01)
+    # At this step a scheme of first order is 8% off, which is eight standard errors.
+    result = run(-1.0, 1.0, Partial(pull, 1.0), dt=0.1)
     assert sum(traces) == compiled
-    mean, _ = integrate.dblquad(lambda z, y: 2 * np.exp((y**2 - z**2) / 2), 0, 1, 0, lambda y: y)
+    mean, _ = integrate.dblquad(lambda z, y: 2 * np.exp(y**2 - z**2), 0, 1, 0, lambda y: y)
     assert_mean(result.time, mean)
 
 
@@ -123,7 +125,9 @@ def test_fine_steps_far_from_the_origin():
     assert_exits_like(result, BASELINE)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["direct", "jit"])
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)], ids=["direct", "jit"]
+)
 @pytest.mark.parametrize("start", [5000.1, 1e7, np.float64(1.7e9)])
 def test_the_same_paths_are_drawn_at_any_distance_from_the_origin(start, wrap):
     def times(start):
@@ -211,3 +215,17 @@ def test_barriers_that_cross_within_a_step():
 def test_too_many_sub_steps_are_refused():
     with pytest.raises(ValueError, match="smaller dt"):
         simulate_exit(KEY, -1, 1, lambda x, t: -1e6 * jnp.sign(x), start=0.25, dt=1.0, horizon=1.0)
+
+
+@pytest.mark.slow
+def test_the_bias_is_of_second_order():
+    # Euler's steps, with the same bridge, are several per cent off here.
+    process = -1.0, 1.0, lambda x, t: 1 - 2 * x, lambda x, t: 0.8 + 0.3 * jnp.sin(2 * x)
+    result = simulate_exit(KEY, *process, dt=0.06, horizon=50.0, shape=200_000)
+    assert_mean(result.time, exact_mean(*process))
+
+
+def test_functions_need_not_be_defined_beyond_the_barriers():
+    # Without drift the path is a martingale, so it leaves by the top with chance 0.3.
+    result = run(0.0, 1.0, 0.0, lambda x, t: jnp.sqrt(x), 0.3, dt=0.005)
+    assert_mean(result.at_upper, 0.3)
