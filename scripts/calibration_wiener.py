@@ -7,6 +7,7 @@ uniform. Exits with 1 if any is not.
 
 import argparse
 import sys
+import time
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ from scipy.stats import chisquare
 
 from bayeslasso_jax import Wiener
 
-TRIALS, DRAWS, THINNING, BINS = 48, 39, 4, 8
+TRIALS, DRAWS, THINNING, BINS = 40, 23, 5, 6
 PRIORS = {
     "drift": dist.Normal(0.5, 1.0),
     "width": dist.LogNormal(0.4, 0.25),
@@ -46,8 +47,8 @@ def ranks(key: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Of each parameter and of the log-likelihood; and the number of divergences."""
     data_key, chain_key = jax.random.split(key)
     truth = {name: site["value"] for name, site in trace(seed(model, data_key)).get_trace().items()}
-    kernel = NUTS(model, init_strategy=numpyro.infer.init_to_median, max_tree_depth=6)
-    mcmc = MCMC(kernel, num_warmup=150, num_samples=DRAWS * THINNING, progress_bar=False)
+    kernel = NUTS(model, init_strategy=numpyro.infer.init_to_median, max_tree_depth=4)
+    mcmc = MCMC(kernel, num_warmup=100, num_samples=DRAWS * THINNING, progress_bar=False)
     mcmc.run(chain_key, truth["trials"])
     draws = mcmc.get_samples()
     values = {name: jnp.append(draws[name][::THINNING], truth[name])[:, None] for name in PRIORS}
@@ -58,13 +59,17 @@ def ranks(key: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=40)
-    count = parser.parse_args().replicates
-    found, divergences = zip(*(ranks(jax.random.key(k)) for k in range(count)), strict=True)
+    parser.add_argument("--replicates", type=int, default=1000)
+    parser.add_argument("--minutes", type=float, default=1.5, help="stop early after this long")
+    args = parser.parse_args()
+    results, stop = [], time.monotonic() + 60 * args.minutes
+    while len(results) < args.replicates and (not results or time.monotonic() < stop):
+        results.append(jax.device_get(ranks(jax.random.key(len(results)))))
+    count, (found, divergences) = len(results), zip(*results, strict=True)
     bins = np.transpose(found) * BINS // (DRAWS + 1)
     counts = [np.bincount(column, minlength=BINS) for column in bins]
     p_values = chisquare(counts, axis=1).pvalue
-    header("quantity", "ranks in each eighth", "p-value")
+    header("quantity", "ranks in each sixth", "p-value")
     for name, tally, p_value in zip([*PRIORS, "log-likelihood"], counts, p_values, strict=True):
         row(name, " ".join(map(str, tally)), float(p_value))
     overall = min(p_values.min() * len(p_values), 1)

@@ -49,10 +49,14 @@ def second_order(
         + (spread_bend + spread_slope**2 / jnp.where(spread > 0, spread, 1))
         * (normal * (normal**2 - 3) / 6)
     )
-    # Next to a jump or a zero of the volatility, or the edge of a function's domain, the expansion
-    # means nothing, and Euler's step is the safer one.
-    change = jnp.abs(spread_slope) + jnp.abs(spread_bend)
-    smooth = jnp.isfinite(correction) & (change <= spread / 2)
+    # Next to a jump, a pole, a zero of the volatility or the edge of a function's domain, the
+    # expansion means nothing, and Euler's step is the safer one. NaN fails these tests too.
+    smooth = (
+        (abs(spread_slope) + abs(spread_bend) <= spread / 2)
+        & (abs(mean_slope) + abs(mean_bend) <= spread)
+        & (abs(ahead[0] - mean) <= abs(mean))
+        & (abs(ahead[1] - spread) <= spread)
+    )
     return plain + jnp.where(smooth, correction, 0), spread
 
 

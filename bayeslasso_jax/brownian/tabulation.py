@@ -189,8 +189,8 @@ def tabulate(
         *_depends_on_state(process, time, ends),
         (unexplained > jnp.sqrt(steps[2]) / 4).any(0),
     ]
-    steps = [jnp.concatenate([jnp.zeros_like(x[:1]), x]) for x in steps]
-    table = Table(time, ends, retreat, volatility**2, *steps, is_open[:, 0])  # type: ignore[call-arg]
+    leaks, means, variances = (jnp.concatenate([jnp.zeros_like(x[:1]), x]) for x in steps)
+    table = Table(time, ends, retreat, volatility**2, leaks, means, variances, is_open[:, 0])
 
     def batch_first(x: Array) -> Array:
         own = range(x.ndim - len(shape))

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.tree_util import Partial
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import integrate, stats
 
 from bayeslasso_jax.brownian import first_passage, simulate_exit
 from scripts import passage_collocation
@@ -148,6 +148,20 @@ def test_a_direct_call_refines_its_grid():
     family = Family(leak=20.0, push=9.0)
     assert family.law(steps=128, tolerance=1.0).error > 1e-3
     assert_allclose(np.exp(family.log_densities()), family.by_collocation(), atol=2e-5)
+
+
+@pytest.mark.slow
+def test_a_drift_that_switches_on_is_solved_within_the_estimated_error():
+    law = first_passage(-np.inf, 1.0, lambda x, t: jnp.where(t < 0.3, 0, 2), horizon=1.0)
+
+    def arriving(gap):
+        """The density of the paths that are this far below the barrier at 0.3, and then arrive."""
+        free = stats.norm(scale=0.3**0.5)
+        chance = stats.invgauss(1 / (2 * gap), scale=gap**2).cdf(0.7)
+        return (free.pdf(1 - gap) - free.pdf(1 + gap)) * chance
+
+    exact = stats.levy.cdf(0.3) + integrate.quad(arriving, 0, 6)[0]
+    assert abs(law.prob_upper - exact) < law.error < 1e-3
 
 
 @pytest.mark.slow
