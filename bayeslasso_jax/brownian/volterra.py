@@ -132,7 +132,7 @@ def _trapezoidal_weights(size: int, dtype: np.dtype) -> np.ndarray:
     """
     lags, powers = np.arange(1, _CORRECTED_LAGS + 1), np.arange(_CORRECTED_LAGS) + 0.5
     corrections = np.linalg.solve(lags ** powers[:, None], -zeta(-powers))
-    band = sum(c * np.eye(size, k=-lag) for lag, c in zip(lags, corrections, strict=True))
+    band = sum(c * np.eye(size, k=-lag) for lag, c in enumerate(corrections, 1))
     return (1 + np.eye(2)[:, :, None, None] * band).astype(dtype)
 
 

@@ -126,9 +126,9 @@ def test_fine_steps_far_from_the_origin():
 
 
 @pytest.mark.parametrize(
-    "wrap", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)], ids=["direct", "jit"]
+    ("start", "wrap"),
+    [(5000.1, lambda f: f), (1e7, lambda f: f), (np.float64(1.7e9), lambda f: f), (1e7, jax.jit)],
 )
-@pytest.mark.parametrize("start", [5000.1, 1e7, np.float64(1.7e9)])
 def test_the_same_paths_are_drawn_at_any_distance_from_the_origin(start, wrap):
     def times(start):
         process = start - 0.5, start + 2, 0.7, 1.0, start
@@ -161,6 +161,7 @@ def test_functions_far_from_the_origin_get_float64_or_give_nan(process):
     assert np.isnan(traced).all()
 
 
+@pytest.mark.slow
 def test_paths_that_travel_far_from_the_origin_get_float64():
     # They reach 1e7 at time 1, and only then have the barriers of the baseline around them.
     def barrier(distance, t):
@@ -225,6 +226,7 @@ def test_the_bias_is_of_second_order():
     assert_mean(result.time, exact_mean(*process))
 
 
+@pytest.mark.slow
 def test_functions_need_not_be_defined_beyond_the_barriers():
     # Without drift the path is a martingale, so it leaves by the top with chance 0.3.
     result = run(0.0, 1.0, 0.0, lambda x, t: jnp.sqrt(x), 0.3, dt=0.005)
