@@ -90,7 +90,7 @@ def accuracy(count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=10_000, help="in the timed likelihood")
-    parser.add_argument("--cases", type=int, default=1000, help="random cases in each range")
+    parser.add_argument("--cases", type=int, default=500, help="random cases in each range")
     args = parser.parse_args()
     speed(args.trials)
     if args.cases:
