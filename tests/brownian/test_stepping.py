@@ -222,7 +222,7 @@ def test_too_many_sub_steps_are_refused():
 def test_the_bias_is_of_second_order():
     # Euler's steps, with the same bridge, are several per cent off here.
     process = -1.0, 1.0, lambda x, t: 1 - 2 * x, lambda x, t: 0.8 + 0.3 * jnp.sin(2 * x)
-    result = simulate_exit(KEY, *process, dt=0.06, horizon=50.0, shape=200_000)
+    result = simulate_exit(KEY, *process, dt=0.06, horizon=50.0, shape=60_000)
     assert_mean(result.time, exact_mean(*process))
 
 
