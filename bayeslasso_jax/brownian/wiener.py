@@ -145,6 +145,10 @@ class Wiener(Distribution):
             responses.check(dict(zip(_PLAIN, values, strict=True)) | self._options)
         super().__init__(batch_shape, (2,), validate_args=validate_args)
 
+    def get_args(self) -> dict[str, Any]:
+        # NumPyro validates these on each construction, so options that are not in use are left out.
+        return {name: getattr(self, name) for name in (*_PLAIN, *self._options)}
+
     @staticmethod
     def trials(response_time: ArrayLike, choice: ArrayLike) -> Array:
         """Pair response times with choices (1 or True for upper), to pass as ``obs``.

@@ -152,7 +152,7 @@ def test_a_direct_call_refines_its_grid():
 
 @pytest.mark.slow
 def test_a_drift_that_switches_on_is_solved_within_the_estimated_error():
-    law = first_passage(-np.inf, 1.0, lambda x, t: jnp.where(t < 0.3, 0, 2), horizon=1.0, steps=512)
+    law = first_passage(-np.inf, 1.0, lambda x, t: jnp.where(t < 0.3, 0, 2), horizon=1.0)
 
     def arriving(gap):
         """The density of the paths that are this far below the barrier at 0.3, and then arrive."""
