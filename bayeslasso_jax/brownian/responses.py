@@ -63,8 +63,8 @@ def _rules(given: Mapping[str, Any]) -> list[tuple[Callable[..., Any], str, dict
     """The rules for the parameters that are in use, each with its message and its values."""
     found = []
     for names, holds, message in _RULES:
-        values = {name: given.get(name) for name in names.split()}
-        if all(value is not None for value in values.values()):
+        if given.get(names.split()[0]) is not None:
+            values = {name: given[name] for name in names.split()}
             found.append((holds, f"{names.split()[0]} {message}", values))
     return found
 

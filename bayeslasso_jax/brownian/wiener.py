@@ -35,13 +35,16 @@ def _option(name: str) -> Any:
     return property(lambda self: self._options.get(name, _UNUSED[name]))
 
 
+def _is_number(value: Any, number: float) -> bool:
+    if isinstance(value, float):
+        return value == number
+    return not np.ndim(value) and is_concrete(value) and float(value) == number
+
+
 def _in_use(values: dict[str, Any]) -> dict[str, Any]:
     """The further parameters, without the single numbers that are known to do nothing."""
-    options = {
-        name: value
-        for name, value in values.items()
-        if np.ndim(value) or not is_concrete(value) or np.asarray(value) != _UNUSED[name]
-    }
+    arrays = {name: as_array(value) for name, value in values.items() if value is not None}
+    options = {name: x for name, x in arrays.items() if not _is_number(x, _UNUSED[name])}
     if "lapse" in options and "lapse_max" not in options:
         if "deadline" not in options:
             raise ValueError("lapse needs a finite lapse_max, the longest time that a lapse takes")
@@ -137,12 +140,11 @@ class Wiener(Distribution):
     ) -> None:
         values = [as_array(x) for x in (drift, width, bias, non_decision, volatility)]
         further = drift_sd, bias_range, non_decision_range, lapse, lapse_max, deadline
-        options = {n: as_array(x) for n, x in zip(_UNUSED, further, strict=True) if x is not None}
-        batch_shape = common_shape(dict(zip(_PLAIN, values, strict=True)) | options)
         self.drift, self.width, self.bias, self.non_decision, self.volatility = values
-        self._options = _in_use(options)
+        self._options = _in_use(dict(zip(_UNUSED, further, strict=True)))
+        batch_shape = common_shape(self.get_args())
         if validate_args is not False:
-            responses.check(dict(zip(_PLAIN, values, strict=True)) | self._options)
+            responses.check(self.get_args())
         super().__init__(batch_shape, (2,), validate_args=validate_args)
 
     def get_args(self) -> dict[str, Any]:
