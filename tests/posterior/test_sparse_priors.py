@@ -44,10 +44,11 @@ def small_posterior(background, family, noise_scaled, learned, sampler):
     ("background", "family", "noise_scaled", "learned", "sampler"),
     [
         (True, "gaussian", True, True, "kernel"),
-        (True, "gaussian", True, True, "gram"),
         *(
-            pytest.param(*case, marks=slow)
+            # A direct call computes in float64 anyway, so the float32 run need not repeat these.
+            pytest.param(*case, marks=[slow, pytest.mark.float64])
             for case in [
+                (True, "gaussian", True, True, "gram"),
                 (True, "gaussian", True, True, "nuts"),
                 (True, "gaussian", False, True, "coordinate"),
                 (True, "gaussian", False, False, "kernel"),
@@ -159,10 +160,11 @@ def test_twins_and_a_whole_category_do_not_fail_a_traced_float32_fit():
     y = mean + sigmas[:, None] * np.random.default_rng(1).normal(size=2000)
     with jax.enable_x64(False):
         batch = jax.vmap(lambda y: bl.sample(KEY, X, y, num_chains=1))(y.astype(np.float32))
-    fitted = np.asarray(batch.coef)[:, 0].mean(1) @ X.T + np.asarray(batch.intercept)[:,
-    0].mean(1)[:, None] assert np.all(np.std(fitted - mean, 1) < 0.1 * sigmas)
-    assert_allclose(np.asarray(batch.sigma).mean((1, 2)), sigmas, 0.05) exact = bl.sample(KEY, X,
-    mean, num_chains=1) assert_allclose(np.asarray(exact.coef)[..., [0, 16]].sum(-1), 5, 1e-4)
+    coef, intercept = np.asarray(batch.coef).mean((1, 2)), np.asarray(batch.intercept).mean(2)
+    assert np.all(np.std(coef @ X.T + intercept - mean, 1) < 0.1 * sigmas)
+    assert_allclose(np.asarray(batch.sigma).mean((1, 2)), sigmas, 0.05)
+    exact = bl.sample(KEY, X, mean, num_chains=1)
+    assert_allclose(np.asarray(exact.coef)[..., [0, 16]].sum(-1), 5, 1e-4)
 
 
 @slow

@@ -131,7 +131,7 @@ class _Moves(NamedTuple):
 
     @property
     def rounding(self) -> Array:
-        """A pivot is what is left of a column's square, and carries that square's rounding error."""
+        """A pivot is what is left of a column's square, and has that square's rounding error."""
         return _ROUNDING * jnp.finfo(self.squares.dtype).eps * self.squares
 
     def pivots(self, now: _Tableau) -> Array:
