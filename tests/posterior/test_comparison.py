@@ -97,7 +97,7 @@ def test_the_evidence_with_more_effects_than_a_tempered_likelihood_has_rows():
     posterior = bl.sample(KEY, np.eye(70), y, prior, 1.0, fit_intercept=False, num_samples=300)
     # Every column is in but for a chance of 1e-15, and π is uniform.
     exact = stats.norm.logpdf(y, scale=82**0.5).sum() - np.log(71)
-    evidence = posterior.log_evidence(300)
+    evidence = posterior.log_evidence(1000)
     assert abs(evidence.value - exact) < 4 * evidence.se < 10
 
 

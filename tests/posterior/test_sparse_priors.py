@@ -156,7 +156,7 @@ def test_twins_and_a_whole_category_do_not_fail_a_traced_float32_fit():
     X, _ = few_effects(2000, 16)
     X = np.column_stack([X, X[:, 0], np.eye(4)[np.arange(2000) % 4]]).astype(np.float32)
     mean = X[:, [0, 1, 17, 18, 19]] @ [5, 1, 2, -3, 4]
-    sigmas = np.array([1, 0.01])
+    sigmas = np.array([5, 2, 1, 0.01])
     y = mean + sigmas[:, None] * np.random.default_rng(1).normal(size=2000)
     with jax.enable_x64(False):
         batch = jax.vmap(lambda y: bl.sample(KEY, X, y, num_chains=1))(y.astype(np.float32))

@@ -20,7 +20,7 @@ from bayeslasso_jax.posterior.gibbs.systems import System
 _CHUNK = 4
 """Rows of the tableau that are updated at once. Those past the last in use are never touched."""
 _LEAST_CAPACITY = 64
-_ROUNDING, _CLEAR_GAIN = 200, 25
+_ROUNDING, _CLEAR_GAIN = 3000, 25
 """In units of the last place, and in nats."""
 
 
@@ -70,6 +70,8 @@ class _Tableau(NamedTuple):
     """A draw from N(0, C). No flip depends on it."""
     additions: Array
     large: Array
+    growth: Array
+    """The largest ratio so far of a square to its pivot, by which rounding errors have grown."""
 
 
 def capacity(target: Target) -> Length:
@@ -107,7 +109,7 @@ def _update(
     squares, zero = systems.column_squares(system, p), jnp.int32(0)
     moves = _Moves(system, squares, slab, 0.5 / sigma**2, normals[0])
     blank = jnp.zeros((size, p)), jnp.full(size, -1, jnp.int32), zero, zero, jnp.zeros(p, bool)
-    tableau = _Tableau(*blank, squares, cross, jnp.zeros(p), zero, slab.large)
+    tableau = _Tableau(*blank, squares, cross, jnp.zeros(p), zero, slab.large, jnp.ones(()))
     tableau = moves.scan(tableau, included, uniforms[0])
     tableau, inclusion = moves.swap(tableau, *uniforms[1:])
     values = jnp.where(tableau.included, tableau.cross + sigma * tableau.noise, 0)
@@ -146,7 +148,8 @@ class _Moves(NamedTuple):
     def is_sound(self, now: _Tableau) -> Array:
         """False if such a column would clearly improve the fit after all."""
         eps, y = jnp.finfo(now.cross.dtype).eps, self.system.y
-        clear = jnp.abs(now.cross) - _ROUNDING * eps * jnp.sqrt(self.squares * (y @ y))
+        error = 20 * eps * (10 + now.growth) * jnp.sqrt(self.squares * (y @ y))
+        clear = jnp.abs(now.cross) - error
         wanted = (clear > 0) & (self.half_precision * clear**2 > _CLEAR_GAIN * self.rounding)
         return ~jnp.any(wanted & ~self.can_flip(now)) & jnp.isfinite(jnp.sum(now.cross))
 
@@ -202,6 +205,7 @@ class _Moves(NamedTuple):
             noise=jnp.where(at_j, kick, now.noise - row * kick),
             additions=now.additions + ~removing,
             large=now.large,
+            growth=jnp.maximum(now.growth, self.squares[j] / pivot),
         )
 
     def flip_ratios(self, now: _Tableau) -> Array:
