@@ -82,7 +82,12 @@ def speed(args: Any) -> None:
     """Error falls as the root of time, so variance × seconds compares runs of any length."""
     print("\nSeconds until the squared errors of the inclusion probabilities sum to 0.001.")
     header(
-        "data", "ours, first call", "ours", "millipede", "BGLR", "largest difference from millipede"
+        "data",
+        "our first call adds",
+        "ours",
+        "millipede",
+        "BGLR",
+        "largest difference from millipede",
     )
     ratios = []
     for name in args.sets:
@@ -104,7 +109,7 @@ def speed(args: Any) -> None:
         runs = np.array([[method(seed) for method in methods] for seed in range(SEEDS)])
         seconds = runs[..., 0].mean(0) * runs[..., 1:].var(0, ddof=1).sum(1) / 1e-3
         means = runs[..., 1:].mean(0)
-        waited = seconds[0] + first - runs[:, 0, 0].mean()
+        waited = first - runs[:, 0, 0].mean()
         row(name, waited, *seconds, np.abs(means[0] - means[1]).max())
         ratios.append(seconds[1:] / seconds[0])
     over = [geometric_mean(column) for column in np.transpose(ratios)]

@@ -6,6 +6,7 @@ from jax import Array
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.priors.base import Prior
+from bayeslasso_jax.priors.hyperpriors import ShareExplained
 
 _EXPECTED_SIGNALS = 5
 
@@ -14,7 +15,8 @@ class Horseshoe(Prior):
     """βⱼ ~ N(0, scale² λⱼ²) with λⱼ ~ HalfCauchy(1) (Carvalho, Polson and Scott 2010).
 
     The default scale is half-Cauchy, centred where about five coefficients, or half of them if that
-    is fewer, escape shrinkage (Piironen and Vehtari 2017).
+    is fewer, escape shrinkage (Piironen and Vehtari 2017). For a binary outcome its tail is
+    lighter.
 
     Args:
         scale, noise_scaled, weights, names: as for ``Prior``.
@@ -30,7 +32,11 @@ class Horseshoe(Prior):
     def default_hyperprior(self, p: Array, n: int, family: Family) -> dist.Distribution:
         signals = jnp.minimum(_EXPECTED_SIGNALS, p / 2)
         median = signals / (p - signals) * jnp.sqrt(family.latent_variance / n)
-        return dist.HalfCauchy(median, validate_args=False)
+        if family.has_noise:
+            return dist.HalfCauchy(median, validate_args=False)
+        # On separable classes the room for a flat intercept grows as fast as a Cauchy tail falls,
+        # and the posterior would be improper. This law has the same median, and a tail of 1/scale².
+        return ShareExplained(3**0.5 * median, 0.5)
 
     def unit(self) -> dist.Distribution:
         return dist.Normal(validate_args=False)

@@ -175,6 +175,14 @@ def test_the_horseshoe_mixes_on_correlated_columns():
 
 
 @slow
+@pytest.mark.float64
+def test_the_horseshoes_scale_does_not_drift_away_on_separable_classes():
+    X, y = few_effects(*WIDE)
+    scale = bl.sample(KEY, X, y > 0, priors.Horseshoe(), family="binomial", num_chains=2).scale
+    assert np.quantile(scale, 0.9) < 10
+
+
+@slow
 def test_the_kernel_has_the_models_sites_and_expectation_has_the_right_slope():
     X, y = references.X, references.OUTCOMES["gaussian"]
     kernel = bl.Gibbs(priors.LaplacePlusSparse())
