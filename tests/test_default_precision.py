@@ -67,6 +67,7 @@ def test_the_setting_is_put_back_after_a_failure():
     assert jnp.ones(1).dtype == np.float32
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not DATA.exists(), reason="the real data are not distributed")
 def test_the_real_data_that_float32_cannot_fit():
     data = np.load(DATA / "diabetes64.npz")

@@ -163,6 +163,7 @@ def test_offsets_and_units_cost_no_accuracy(shape):
     close(awkward.coef * units, bl.lasso(X, y, lam).coef)
 
 
+@pytest.mark.slow
 @families
 def test_float32_converges_on_many_rows(family):
     X, y = regression((200_000, 10), family=family)

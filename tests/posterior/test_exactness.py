@@ -54,8 +54,16 @@ def check(name, law, learned, noise_scaled, noise, weights=(1.0, 2.0)):
         assert_allclose(np.mean(len(y) * (level / posterior.sigma) ** 2), 1, 0.06)
 
 
-@pytest.mark.parametrize("name", SAMPLERS)
-@pytest.mark.parametrize("law", LAWS)
+@pytest.mark.parametrize(
+    ("name", "law"),
+    [
+        pytest.param(
+            name, law, marks=() if law == "laplace" or name == "gram" else pytest.mark.slow
+        )
+        for name in SAMPLERS
+        for law in LAWS
+    ],
+)
 def test_every_prior_with_everything_learned(name, law):
     check(name, law, learned=True, noise_scaled=law in ("laplace", "horseshoe"), noise="unknown")
 
@@ -70,6 +78,7 @@ def test_laplace_with_one_scale_fixed(name, learned, noise_scaled, noise):
     check(name, "laplace", learned, noise_scaled, noise)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["kernel", "nuts"])
 def test_an_unshrunk_column_and_a_hyperprior_on_b(name):
     check(name, "laplace", True, False, "unknown", weights=(0.0, 1.0))
@@ -127,7 +136,7 @@ def test_an_identity_design_gives_the_normal_means_posterior(name):
     assert stats.kstest(levels.reshape(-1, 4), "uniform").pvalue.min() > 1e-3
 
 
-@pytest.mark.parametrize("name", ["gram", "nuts"])
+@pytest.mark.parametrize("name", ["gram", pytest.param("nuts", marks=pytest.mark.slow)])
 def test_park_and_casella(name):
     X, y = load_diabetes(return_X_y=True)
     learned = bl.sample(KEY, X, y, priors.park_casella(1, 1.78), "jeffreys", **sampler(name))

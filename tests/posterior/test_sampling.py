@@ -50,6 +50,7 @@ def test_three_strong_signals_among_2000_columns_mix():
     assert set(np.argsort(-np.abs(summary.mean[:2000]))[:3]) == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_separable_classes_mix_under_the_default_prior():
     X, y = regression(WIDE)
     summary = bl.sample(KEY, X, y > np.median(y), family="binomial").summary()
