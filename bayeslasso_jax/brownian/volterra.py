@@ -74,8 +74,11 @@ def _between_lines(
     share = jnp.where(is_open, 0, distance / width_then)
     time = jnp.where(is_open, series.SWITCH / 2, variance / (width_then * width_now))
     # The series is odd and has period 2, which extends it to points outside the lines.
-    folded = share - 2 * jnp.round(share / 2)
-    sign = jnp.where(folded >= 0, 1, -1)
+    # Straight barriers put it at 0 and 1 exactly. XLA may round it anew in each kernel, so a fold
+    # just there could be taken in one and not in another, which would spoil the derivative.
+    margin = 64 * jnp.finfo(share.dtype).eps
+    folded = share - 2 * jnp.round((share - margin) / 2)
+    sign = jnp.where(folded >= -margin, 1, -1)
     factor = sign * width_then * series.density_factor(time, sign * folded, 1 - sign * folded)
     late = time >= series.SWITCH
     exponent = jnp.where(late, share**2, (share - folded) * (share + folded)) / (2 * time)

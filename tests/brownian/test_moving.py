@@ -197,7 +197,7 @@ def test_gradients_and_a_bad_member_under_vmap():
     for name in (*Family._fields[:9], "noise"):
         expected = [by_differences(family, name) for family in families[:-1]]
         assert_allclose(
-            getattr(slopes, name)[:-1], expected, tol(1e-5, 1e-3), tol(1e-4, 1e-3), name
+            getattr(slopes, name)[:-1], expected, tol(1e-5, 1e-3), tol(1e-4, 1e-3), err_msg=name
         )
 
 

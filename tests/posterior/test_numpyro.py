@@ -187,7 +187,9 @@ def test_a_logistic_update_leaves_the_posterior_as_it_is():
     after = update(jax.random.split(KEY, 4000), before)
     for name, old in before.items():
         assert np.all(np.abs(np.mean(after[name] - old, 0)) < 0.08 * old.std(0))
-        assert_allclose(np.std(after[name], 0), old.std(0), 0.06)
+        # The scale has a heavy tail, so one draw can move a standard deviation by several percent.
+        spreads = [np.abs(x - np.median(old, 0)).mean(0) for x in (after[name], old)]
+        assert_allclose(*spreads, 0.06)
         assert np.all(np.std(after[name] - old, 0) > 0.5 * old.std(0))
     with pytest.raises(ValueError, match=r"sites must be .*'scale'"):
         kernel.update(KEY, {"coef": before["coef"][0]}, X, labels)
