@@ -27,10 +27,10 @@ def make_job(name: str) -> Callable[[np.ndarray, np.ndarray], Any]:
         "cross_validate": bl.cross_validate,
         "logistic": lambda X, y: bl.lasso(X, y > np.median(y), len(y) ** 0.5, family="binomial"),
         "LassoCV.fit": lambda X, y: estimators.LassoCV().fit(X, y),
-        "sample": lambda X, y: bl.sample(jax.random.key(0), X, y),
+        "sample": lambda X, y: bl.sample(jax.random.key(0), X, y, bl.priors.Laplace()),
         # The length of a run is no part of its program.
         "short sample": lambda X, y: bl.sample(
-            jax.random.key(0), X, y, num_warmup=4, num_samples=4
+            jax.random.key(0), X, y, bl.priors.Laplace(), num_warmup=4, num_samples=4
         ),
     }[name]
 
