@@ -1,6 +1,9 @@
 """What a direct call compiles, and the store that keeps it."""
 
+import dataclasses
 import gzip
+import inspect
+import itertools
 import json
 import os
 import subprocess
@@ -18,6 +21,7 @@ import bayeslasso_jax as bl
 from bayeslasso_jax import estimators
 from bayeslasso_jax.numerics import precision, store
 from bayeslasso_jax.numerics.programs import Program, padded_size
+from bayeslasso_jax.numerics.pytrees import Pytree
 from tests.problems import TALL, WIDE, regression
 
 KEY = jax.random.key(0)
@@ -235,3 +239,20 @@ def test_jaxs_variables_turn_the_store_off_or_move_it(tmp_path):
         entry.unlink()
     assert [in_new_processes(tmp_path, moved)[0][1] for _ in range(2)] == [first[1]] * 2
     assert [path.name for path in tmp_path.iterdir()] == ["moved"]
+
+
+def test_no_two_kinds_of_part_have_equal_structures():
+    # jit tells its programs apart by these, and compares them whenever their hashes collide.
+    def kinds(base):
+        return {kind for child in base.__subclasses__() for kind in (child, *kinds(child))}
+
+    parts = [
+        kind(*[1] * len(dataclasses.fields(kind)))
+        for kind in kinds(Pytree)
+        if kind.__module__.startswith("bayeslasso_jax") and not inspect.isabstract(kind)
+    ]
+    structures = [
+        jax.tree.structure(part) for part in (*parts, bl.priors.Laplace(), bl.priors.Gaussian())
+    ]
+    assert len(parts) > 20
+    assert not [(a, b) for a, b in itertools.combinations(structures, 2) if a == b]

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
-from typing import Any, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 import jax
+
+T = TypeVar("T")
 
 _TRUSTED = ("bayeslasso_jax", "jax", "numpyro")
 """The packages whose versions are part of a stored program's key."""
@@ -19,7 +21,32 @@ class Pytree:
     """
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+        register(dataclasses.dataclass(frozen=True)(cls))
+
+
+def register(cls: type[T]) -> type[T]:
+    """Make a dataclass a pytree.
+
+    JAX's ``register_dataclass`` leaves the class out when it compares two structures. Whenever the
+    hashes collided, ``jit`` would then run one family's program for another.
+    """
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in fixed]
+    keys, names = [jax.tree_util.GetAttrKey(name) for name in traced], traced + fixed
+
+    def flatten(part: T) -> tuple[list, tuple]:
+        return [getattr(part, k) for k in traced], tuple([getattr(part, k) for k in fixed])
+
+    def flatten_with_keys(part: T) -> tuple[list, tuple]:
+        children, settings = flatten(part)
+        return list(zip(keys, children, strict=True)), settings
+
+    def unflatten(settings: Any, children: Any) -> T:
+        return cls(**dict(zip(names, (*children, *settings), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+    return cls
 
 
 def static(**options: Any) -> Any:

@@ -12,7 +12,7 @@ from jax import Array
 
 from bayeslasso_jax.inputs import blurring, checks, labels
 from bayeslasso_jax.inputs.data import Data, as_matrix
-from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics import precision, pytrees
 from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_failure
@@ -56,7 +56,7 @@ class Model(NamedTuple):
         return self.request.data
 
 
-@jax.tree_util.register_dataclass
+@pytrees.register
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Posterior:
     """Draws with axes [chain, draw], and p more for ``coef`` and ``local_scales``.
