@@ -7,8 +7,10 @@ import numpy as np
 from jax import Array
 
 from bayeslasso_jax.numerics import linalg
-from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.arrays import pad_to, xp
 from bayeslasso_jax.numerics.pytrees import Pytree
+
+_BLOCK = 128
 
 
 class Standardised(NamedTuple):
@@ -23,8 +25,8 @@ class Standardised(NamedTuple):
 class Design(Pytree, abc.ABC):
     """A matrix X that need not be held as an array. The mode's functions take one in place of X.
 
-    A subclass gives the five abstract members in JAX, and holds its arrays in annotated attributes.
-    Centring and scaling are then implicit.
+    A subclass gives the four abstract members and ``squares`` in JAX, and holds its arrays in
+    annotated attributes. Centring and scaling are then implicit.
     """
 
     @property
@@ -44,13 +46,31 @@ class Design(Pytree, abc.ABC):
     def columns(self, members: Array) -> Array:
         """X[:, members], as an array."""
 
-    @abc.abstractmethod
     def squares(self, weights: Array, about: Array) -> Array:
-        """Σᵢ weightsᵢ (Xᵢⱼ − aboutⱼ)² for each column."""
+        """Σᵢ weightsᵢ (Xᵢⱼ − aboutⱼ)² for each column. This default forms the array."""
+        return weights @ (self.as_array() - about) ** 2
 
     def as_array(self) -> Array:
         """All of the columns."""
         return self.columns(xp.arange(self.shape[1]))
+
+    def subset(self, members: Array) -> "Design":
+        return _dense(self.columns(members))
+
+    def padded(self, rows: int, columns: int) -> "Design":
+        """In NumPy, with zeros added."""
+        return _dense(pad_to(self.as_array(), rows, columns))
+
+    def with_ones(self) -> "Design":
+        """With a last column of ones, and laid out for many products."""
+        return _Transposed(xp.pad(self.as_array().T, ((0, 1), (0, 0)), constant_values=1))
+
+    def transpose_times_in_blocks(self, residual: Array) -> Array:
+        """In one long sum, the equal terms of an indicator would all round one way."""
+        X, whole = self.as_array(), self.shape[0] - self.shape[0] % _BLOCK
+        head = residual[..., :whole].reshape(*residual.shape[:-1], whole // _BLOCK, _BLOCK)
+        sums = xp.einsum("...bi,bij->...bj", head, X[:whole].reshape(-1, _BLOCK, X.shape[1]))
+        return xp.sum(sums, -2) + residual[..., whole:] @ X[whole:]
 
     def gram(self, weights: Array) -> Array:
         """Xᵀ diag(weights) X."""
@@ -70,6 +90,30 @@ class Design(Pytree, abc.ABC):
         constant = squares <= xp.sum(weights) * rounding**2
         norms, usable = xp.sqrt(xp.where(constant, 1, squares)), ~constant & wanted
         return Standardised(_Affine(self, mean, usable / norms), mean, norms, usable)
+
+
+def _dense(matrix: Array) -> Design:
+    # Imported late, because it derives from this module's class.
+    from bayeslasso_jax.designs.dense import Dense
+
+    return Dense(matrix)
+
+
+class _Transposed(Design):
+    rows: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.shape[1], self.rows.shape[0]
+
+    def times(self, coef: Array) -> Array:
+        return coef @ self.rows
+
+    def transpose_times(self, residual: Array) -> Array:
+        return xp.inner(self.rows, residual).T
+
+    def columns(self, members: Array) -> Array:
+        return self.rows[members].T
 
 
 class _Affine(Design):

@@ -36,9 +36,6 @@ class Dense(Design):
             return np.take(self.matrix, members, 1)
         return self.matrix[:, members]
 
-    def squares(self, weights: Array, about: Array) -> Array:
-        return weights @ (self.matrix - about) ** 2
-
     def as_array(self) -> Array:
         return self.matrix
 

@@ -2,17 +2,36 @@
 
 from bayeslasso_jax.families.base import CanonicalFamily, Family
 from bayeslasso_jax.families.binomial import Binomial
+from bayeslasso_jax.families.cox import Cox
 from bayeslasso_jax.families.gaussian import Gaussian
-from bayeslasso_jax.numerics.precision import in_working_precision
+from bayeslasso_jax.families.multinomial import Multinomial
+from bayeslasso_jax.families.negative_binomial import NegativeBinomial
+from bayeslasso_jax.families.poisson import Poisson
 
-__all__ = ["Binomial", "CanonicalFamily", "Family", "Gaussian"]
+__all__ = [
+    "Binomial",
+    "CanonicalFamily",
+    "Cox",
+    "Family",
+    "Gaussian",
+    "Multinomial",
+    "NegativeBinomial",
+    "Poisson",
+]
 
-_NAMED: dict[str, Family] = {"gaussian": Gaussian(), "binomial": Binomial()}
+_NAMED: dict[str, Family] = {
+    "gaussian": Gaussian(),
+    "binomial": Binomial(),
+    "poisson": Poisson(),
+    "negative_binomial": NegativeBinomial(),
+    "multinomial": Multinomial(),
+    "cox": Cox(),
+}
 
 
 def get_family(family: str | Family) -> Family:
     if isinstance(family, Family):
-        return in_working_precision(family)
+        return family
     if not isinstance(family, str) or family not in _NAMED:
         raise ValueError(
             f"family must be one of {list(_NAMED)} or an instance of Family, but it is {family!r}"

@@ -1,15 +1,19 @@
 """What a likelihood must say about itself. ``eta`` is the linear predictor c + Xβ."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpyro.distributions import Distribution
 
+from bayeslasso_jax.families.losses import Loss, RowLoss
+from bayeslasso_jax.inputs import checks
+from bayeslasso_jax.numerics.arrays import stop_gradient, while_loop, xp
 from bayeslasso_jax.numerics.pytrees import Pytree
 
 _FAR = 1e30
@@ -17,7 +21,7 @@ _NEWTON_STEPS = 100
 
 
 class Family(Pytree, abc.ABC):
-    """A likelihood whose rows are independent given eta.
+    """A likelihood. Unless it has its own ``bind``, its rows are independent given eta.
 
     A subclass gives ``loss``, ``mean`` and ``distribution`` in JAX, entry by entry. The rest has
     defaults that follow from those. Annotated attributes are its parameters: they are set by the
@@ -29,6 +33,10 @@ class Family(Pytree, abc.ABC):
         has_noise: whether ``distribution`` uses a noise level σ.
         is_location: whether the loss depends only on y − eta, so that y may be centred.
         is_least_squares: whether the loss is ½(y − eta)², so that a Gram matrix holds all of X.
+        is_convex: whether the loss is convex in eta, as the mode needs.
+        has_intercept, has_independent_rows, has_one_eta_per_row, num_classes: what sets Cox's model
+            and the multinomial apart.
+        positive_parameters: the names of the parameters that must be positive.
         augments_means: whether ``augment`` and ``log_density`` also take a y between the outcomes,
             the latter being linear in it. The evidence needs that, or least squares.
         latent_variance: the variance of the noise on the scale of eta, over σ² if there is a σ. It
@@ -41,6 +49,12 @@ class Family(Pytree, abc.ABC):
     has_noise: ClassVar[bool] = False
     is_location: ClassVar[bool] = False
     is_least_squares: ClassVar[bool] = False
+    is_convex: ClassVar[bool] = True
+    has_intercept: ClassVar[bool] = True
+    has_independent_rows: ClassVar[bool] = True
+    has_one_eta_per_row: ClassVar[bool] = True
+    num_classes: ClassVar[int | None] = None
+    positive_parameters: ClassVar[tuple[str, ...]] = ()
     augments_means: ClassVar[bool] = False
     latent_variance: ClassVar[float] = 1.0
     step_bound: ClassVar[float] = 0.25
@@ -71,11 +85,38 @@ class Family(Pytree, abc.ABC):
     def distribution(self, eta: Array, sigma: Any) -> Distribution:
         """The law of y. ``sigma`` is 1 unless the family has noise."""
 
+    def hyperpriors(self) -> dict[str, Distribution]:
+        """The priors of the parameters that are None, by name. ``sample`` learns those."""
+        return {}
+
+    def replace(self, **parameters: Any) -> "Family":
+        return dataclasses.replace(self, **parameters)  # type: ignore[type-var]
+
+    def at_draws(self, chosen: Any) -> "Family":
+        """For a family whose learned parameters hold one value for each draw."""
+        return jax.tree.map(lambda x: x[chosen] if np.ndim(x) else x, self)
+
+    def read(self, y: Any, n: int, index: Any, name: str) -> tuple[Any, "Family"]:
+        """The outcomes of n rows, checked, and the family with whatever it learns from them."""
+        y = checks.as_numeric(name, y)
+        if y.shape not in ((n,), (n, 1)):
+            raise ValueError(f"{name} must have shape ({n},), one value per row, but has {y.shape}")
+        y = y.reshape(n)
+        checks.require(name, y, self.admits, self.outcomes)
+        for parameter in self.positive_parameters:
+            if (value := getattr(self, parameter)) is not None:
+                checks.require_positive(parameter, checks.as_numeric(parameter, value))
+        return y, self
+
+    def bind(self, y: Any, weights: Any, offset: Any) -> Loss:
+        """The summed loss of these data. A likelihood that couples its rows has its own."""
+        return RowLoss(self, y, weights, offset)
+
     def admits(self, y: Any) -> Any:
         """Which entries of a NumPy or JAX array are possible outcomes."""
         return abs(y) < np.inf
 
-    def strata(self, y: Any) -> Any:
+    def stratify(self, y: Any) -> Any:
         """A number for each row. Folds share out evenly the rows that have the same one."""
         return 0 * y
 
@@ -97,26 +138,30 @@ class Family(Pytree, abc.ABC):
         falls = self.recession(y, jnp.array([[-1.0], [1.0]])) > 0
         return jnp.any(jnp.all(falls | (weights == 0), 1))
 
-    def null_intercept(self, y: Array, weights: Array) -> Array:
-        """The best constant eta, by Newton steps inside a bracket."""
+    def null_intercept(self, y: Array, weights: Array, offset: Array | None) -> Array:
+        """The best constant to add to the offset, by Newton steps inside a bracket."""
 
-        def newton_step(at: Array) -> Array:
-            curvature = jnp.maximum(weights @ self.curvature(y, at), 1e-30)
-            return weights @ self.residual(y, at) / curvature
+        def newton_step(loss: Loss, at: Array) -> Array:
+            eta = xp.zeros_like(weights) + at
+            return xp.sum(loss.residual(eta)) / xp.maximum(
+                xp.sum(loss.hessian(eta).diagonal), 1e-30
+            )
 
-        def advance(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            at, low, high = state
-            step = newton_step(at)
-            low, high = jnp.where(step > 0, at, low), jnp.where(step > 0, high, at)
-            new = at + jnp.clip(step, -1 - jnp.abs(at), 1 + jnp.abs(at))
-            return jnp.where((new >= low) & (new <= high), new, (low + high) / 2), low, high
+        def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            at, low, high, count, _ = state
+            step = newton_step(stop_gradient(loss), at)
+            low, high = xp.where(step > 0, at, low), xp.where(step > 0, high, at)
+            new = at + xp.clip(step, -1 - abs(at), 1 + abs(at))
+            new = xp.where((new >= low) & (new <= high), new, (low + high) / 2)
+            moving = abs(new - at) > xp.finfo(at.dtype).eps ** 0.5 * (1 + abs(at))
+            return new, low, high, count + 1, moving & (count < _NEWTON_STEPS)
 
-        zero = jnp.zeros((), weights.dtype)
-        start = (zero, zero - jnp.inf, zero + jnp.inf)
-        at = lax.stop_gradient(lax.fori_loop(0, _NEWTON_STEPS, advance, start)[0])
+        loss, zero = self.bind(y, weights, offset), xp.zeros((), weights.dtype)
+        start = (zero, zero - xp.inf, zero + xp.inf, 0, xp.bool_(True))
+        at = while_loop(lambda state: state[-1], advance, start)[0]
         # Each step from the optimum doubles the number of its derivatives that are right.
-        at += jnp.clip(newton_step(at), -1, 1)
-        return at + jnp.clip(newton_step(at), -1, 1)
+        at = at + xp.clip(newton_step(loss, at), -1, 1)
+        return at + xp.clip(newton_step(loss, at), -1, 1)
 
     def duality_gap(self, loss: Array, shrink: Array) -> Array:
         """A bound on the loss's share of the gap, if the dual point is ``shrink`` × the residual.
@@ -163,7 +208,9 @@ class CanonicalFamily(Family):
     def link(self, mean: Array) -> Array:
         """The eta that gives this mean."""
 
-    def null_intercept(self, y: Array, weights: Array) -> Array:
+    def null_intercept(self, y: Array, weights: Array, offset: Array | None) -> Array:
+        if offset is not None:
+            return super().null_intercept(y, weights, offset)
         return self.link(weights @ y / weights.sum())
 
 

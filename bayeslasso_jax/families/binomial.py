@@ -41,7 +41,7 @@ class Binomial(CanonicalFamily):
     def admits(self, y: Any) -> Any:
         return (y == 0) | (y == 1)
 
-    def strata(self, y: Any) -> Any:
+    def stratify(self, y: Any) -> Any:
         return y
 
     def residual(self, y: Array, eta: Array) -> Array:

@@ -11,6 +11,8 @@ from bayeslasso_jax.inputs import blurring, checks, labels
 from bayeslasso_jax.numerics.precision import float_dtype, in_working_precision
 from bayeslasso_jax.numerics.tracing import is_traced
 
+LARGEST_OFFSET = 80
+
 
 class Data(NamedTuple):
     """X and y in the working precision; the caller's values are these plus the shifts.
@@ -25,6 +27,12 @@ class Data(NamedTuple):
     y_shift: Array
     blurred: Array
     """Whether float32 has blurred a column's variation. Only traced data can be."""
+    offset: Array | None
+    """A family whose loss depends only on y − eta has had it taken out of y."""
+
+    def offset_for(self, family: Family) -> Array | None:
+        """What is left to add to eta."""
+        return None if family.is_location else self.offset
 
 
 def as_matrix(X: Any, name: str = "X", columns: int | None = None) -> Any:
@@ -37,39 +45,77 @@ def as_matrix(X: Any, name: str = "X", columns: int | None = None) -> Any:
     return X
 
 
-def as_outcome(y: Any, n: int, family: Family, name: str = "y") -> Any:
-    y = checks.as_numeric(name, y)
-    if y.shape not in ((n,), (n, 1)):
-        raise ValueError(f"{name} must have shape ({n},), one value per row, but has {y.shape}")
-    y = y.reshape(n)
-    checks.require(name, y, family.admits, family.outcomes)
-    return y
+def as_offset(offset: Any, n: int, index: Any, width: int | None = None) -> Any:
+    """One number for each row, or for each row and class. A single number serves them all."""
+    if offset is None:
+        return None
+    offset = checks.as_numeric("offset", labels.match_rows("offset", offset, index))
+    shape = (n,) if width is None else (n, width)
+    if offset.shape == () or (width is None and offset.shape == (n, 1)):
+        offset = offset.reshape(-1) + np.zeros(shape, np.float32)
+    if offset.shape != shape:
+        raise ValueError(f"offset must have shape {shape}, but has {offset.shape}")
+    checks.require("offset", offset, np.isfinite, "finite; an exposure of 0 has no logarithm")
+    return offset
 
 
-def as_data(X: Any, y: Any, family: Family, fit_intercept: Any, weights: Any = None) -> Data:
-    """Match the rows, check the shapes and y, and convert both to the working precision.
+def require_offset_if(needed: bool, offset: Any) -> None:
+    if needed and offset is None:
+        raise ValueError(
+            "This fit was made with an offset, so its predictions need one: pass offset=, or "
+            "offset=0 for a unit of exposure"
+        )
 
-    ``weights`` are the columns' own, infinite for one that is left out.
+
+def as_weights(weights: Any, n: int, index: Any) -> Any:
+    weights = labels.match_rows("sample_weight", weights, index)
+    weights = checks.as_float("sample_weight", np.ones(n) if weights is None else weights, (n,))
+    checks.require_non_negative("sample_weight", weights)
+    checks.require_finite("sample_weight", weights)
+    if not is_traced(weights) and not np.asarray(weights).any():
+        raise ValueError("sample_weight is zero for every row")
+    return weights
+
+
+def as_data(
+    X: Any, y: Any, family: Family, fit_intercept: Any, weights: Any = None, offset: Any = None
+) -> tuple[Data, Family]:
+    """Match the rows, check the shapes and y, and convert all to the working precision.
+
+    ``weights`` are the columns' own, infinite for one that is left out. The family that is returned
+    has what it needed to learn from y.
     """
     if isinstance(X, Design):
         # The outcome is read as it is beside any other X.
-        data = as_data(np.zeros((X.shape[0], 1)), y, family, fit_intercept)
+        data, family = as_data(np.zeros((X.shape[0], 1)), y, family, fit_intercept, None, offset)
         shift: Any = np.zeros(X.shape[1], data.y.dtype)
-        return data._replace(X=in_working_precision(X), x_shift=shift)
-    names, y = labels.column_names(X), labels.match_rows("y", y, labels.row_index(X))
+        return data._replace(X=in_working_precision(X), x_shift=shift), family
+    names, index = labels.column_names(X), labels.row_index(X, y)
     X = as_matrix(X)
-    y = as_outcome(y, X.shape[0], family)
+    y, family = family.read(labels.match_rows("y", y, index), len(X), index, "y")
+    offset = as_offset(offset, len(X), index, family.num_classes)
+    if offset is not None and family.is_location:
+        y = y - 1.0 * offset
+    elif offset is not None:
+        wanted = f"within ±{LARGEST_OFFSET}: it is added to eta, so give an exposure as its log"
+        checks.require("offset", offset, lambda v: abs(v) <= LARGEST_OFFSET, wanted)
     may_shift = not is_traced(fit_intercept) and bool(fit_intercept)
     # Beside an intercept only the variation of a column counts.
     centred = fit_intercept != 0
     used = np.shape(weights) != X.shape[1:] or weights < np.inf
-    blurred = blurring.in_fit("X", X, centred & used, names) | blurring.in_fit("y", y, centred)
+
+    def blurs(names: labels.Names | None) -> Any:
+        in_y = family.is_location and blurring.in_fit("y", y, centred)
+        return blurring.in_fit("X", X, centred & used, names) | in_y
+
+    blurred = blurs(names)
     X, x_shift = narrow("X", X, may_shift)
     y, y_shift = narrow("y", y, may_shift and family.is_location)
     if is_traced(fit_intercept):
         # No offset could be taken out, so it is this rounding that may have blurred a column.
-        blurred = blurring.in_fit("X", X, centred & used) | blurring.in_fit("y", y, centred)
-    return Data(X, y, x_shift, y_shift, blurred)
+        blurred = blurs(None)
+    offset = offset if offset is None else checks.as_float("offset", offset)
+    return Data(X, y, x_shift, y_shift.sum(), blurred, offset), in_working_precision(family)
 
 
 def require_something_to_fit(y: Any, weights: Any, family: Family) -> None:

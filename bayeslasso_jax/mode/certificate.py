@@ -30,11 +30,11 @@ class Certificate(NamedTuple):
 
 
 def fit_from_rows(problem: Problem, eta: Array) -> Fit:
-    residual = problem.residual(eta)
+    residual = problem.loss.residual(eta)
     # Centring has already solved for the intercept of least squares.
     solves = problem.fit_intercept & (not problem.family.is_least_squares)
     in_intercept = xp.where(solves, xp.sum(residual, -1) / xp.sqrt(problem.mass), 0)
-    loss = problem.family.loss(problem.y, eta) @ problem.weights
+    loss = problem.loss.value(eta)
     return Fit(loss, problem.design.transpose_times(residual), in_intercept)
 
 

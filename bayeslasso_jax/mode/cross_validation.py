@@ -27,7 +27,7 @@ _WORTH_A_THREAD = 20_000
 
 
 class CrossValidation(NamedTuple):
-    """Held-out deviance along a path: the mean squared error, or twice the mean log loss.
+    """Held-out mean deviance along a path, such as the squared error or twice the log loss.
 
     Attributes:
         lams: the penalties tried.
@@ -137,7 +137,7 @@ def make_folds(y: Any, weights: Any, family: Family, folds: Any, seed: int) -> A
         if folds > n:
             raise ValueError(f"folds is {folds}, but there are only {n} rows")
         # Deal shuffled rows out in turn, one class after another and rows without weight last.
-        strata = family.strata(y), weights == 0
+        strata = family.stratify(y), weights == 0
         library: Any = jnp if is_traced(strata) else np
         shuffled = np.random.default_rng(seed).permutation(n)
         order = library.lexsort((shuffled, *map(library.asarray, strata)))
@@ -187,7 +187,7 @@ def _about_the_mean(inputs: Inputs) -> Inputs:
     """Held-out predictions c + Xβ would lose digits to a large offset in X or y."""
     data, weights = inputs.data, inputs.sample_weight
     X, _ = as_design(data.X).centred(weights, inputs.fit_intercept)
-    y, _ = centre(data.y, weights, inputs.fit_intercept & inputs.family.is_location)
+    y = centre(data.y, weights, inputs.fit_intercept)[0] if inputs.family.is_location else data.y
     return inputs._replace(data=data._replace(X=X, y=y))
 
 
@@ -206,10 +206,11 @@ def _reweigh(weights: Array, lams: Array, l2: Array, mask: Array) -> tuple[Array
 
 @portable()
 def _score(inputs: Inputs, fit: Path, mask: Array) -> FoldLosses:
-    weights = xp.where(mask, inputs.sample_weight, 0)
-    total = xp.sum(weights)
-    eta = as_design(inputs.data.X).times(fit.coef) + fit.intercept[:, None]
-    deviance = 2 * inputs.family.loss(inputs.data.y, eta) @ weights
+    data, family, total = inputs.data, inputs.family, xp.sum(inputs.sample_weight * mask)
+    eta = as_design(data.X).times(fit.coef.reshape(-1, data.X.shape[1]))
+    eta = (eta + fit.intercept.reshape(-1, 1)).reshape(len(fit.lams), -1)
+    loss = family.bind(data.y, inputs.sample_weight, data.offset_for(family))
+    deviance = 2 * loss.held_out(eta, mask)
     return FoldLosses(deviance / xp.where(total > 0, total, 1), fit.status, total)
 
 

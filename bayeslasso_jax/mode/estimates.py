@@ -28,7 +28,7 @@ def lasso(X: Any, y: Any, lam: ArrayLike, *, init: Any = None, **options: Any) -
 
     Args:
         X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,).
+        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
         lam: the penalty, zero or more.
         init: coefficients to start from. They change the time taken, not the answer.
 
@@ -56,7 +56,7 @@ def lam_max(X: Any, y: Any, **options: Any) -> Array:
 
     Args:
         X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,).
+        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
 
     Returns:
         A number.
@@ -90,7 +90,7 @@ def lasso_path(
 
     Args:
         X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,).
+        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
         lams: the penalties. By default glmnet's grid: geometric, down from ``lam_max``.
         num_lams: the length of the default grid.
         min_ratio: its last value over its first: 1e-4, or 1e-2 if n < p.
@@ -116,7 +116,7 @@ def ridge(X: Any, y: Any, l2: ArrayLike, **options: Any) -> Solution:
 
     Args:
         X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,).
+        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
         l2: the ridge penalty; it must be positive if p > n.
 
     Returns:
@@ -147,7 +147,7 @@ def relaxed_lasso(
 
     Args:
         X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,).
+        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
         lam: the penalty that chooses.
         gamma: from 0, the unshrunk refit, to 1, the lasso.
 
@@ -174,7 +174,8 @@ def relaxed_lasso(
 def _relax(chosen: Solution, weights: Array, gamma: Array, lams: Array) -> tuple[Array, Array]:
     """The refit's penalty weights and λ. A negative λ passes a failure on."""
     relaxed = gamma * xp.minimum(lams, xp.finfo(lams.dtype).max)
-    return xp.where(chosen.coef != 0, weights, xp.inf), xp.where(chosen.converged, relaxed, -1)
+    used = xp.any(xp.atleast_2d(chosen.coef) != 0, 0)
+    return xp.where(used, weights, xp.inf), xp.where(chosen.converged, relaxed, -1)
 
 
 @portable()

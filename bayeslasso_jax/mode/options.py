@@ -14,7 +14,7 @@ from jax import Array
 
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.inputs import checks, labels
-from bayeslasso_jax.inputs.data import as_data, require_something_to_fit
+from bayeslasso_jax.inputs.data import as_data, as_weights, require_something_to_fit
 from bayeslasso_jax.mode.lockstep.solver import Lockstep
 from bayeslasso_jax.mode.problem import Inputs
 from bayeslasso_jax.mode.sequential.solver import Sequential
@@ -33,10 +33,11 @@ OPTIONS = {
     "l2": "the ridge penalty. It applies to every coefficient, whatever its penalty weight.",
     "penalty_weights": "w, one per column. 0 frees a column from lam; infinity leaves it out.",
     "sample_weight": "v, one per row. Not normalised: a weight of 2 is a repeated row.",
+    "offset": "a known term of each row's linear predictor, such as the log of an exposure.",
     "fit_intercept": "whether to fit the unpenalised c.",
     "standardize": "penalise columns scaled to unit variance. The result is in the units of X.",
     "positive": "keep every coefficient at or above zero.",
-    "family": '"gaussian", "binomial" for y in {0, 1}, or a ``families.Family``.',
+    "family": '"gaussian", "binomial", "poisson", "multinomial", "cox" or a ``families.Family``.',
     "penalty": "a ``penalties.Penalty``, in place of lam Σⱼ wⱼ|βⱼ|.",
     "solver": '"sequential" (L1 only, and faster), "lockstep", or "auto" for the first that fits.',
     "tol": "the largest duality gap, over the null objective: 1e-10, or 1e-5 in float32.",
@@ -54,6 +55,7 @@ def read_inputs(
     l2: Any = 0.0,
     penalty_weights: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
     fit_intercept: Any = True,
     standardize: Any = False,
     positive: Any = False,
@@ -63,15 +65,20 @@ def read_inputs(
     tol: Any = None,
 ) -> Inputs:
     """Check the ``OPTIONS``. X is searched for NaN only after a failure."""
-    family = get_family(family)
-    sample_weight = labels.match_rows("sample_weight", sample_weight, labels.row_index(X, y))
+    family = _read_family(family)
+    fit_intercept = fit_intercept if family.has_intercept else True
     penalty_weights = labels.match_entries(
         "penalty_weights", penalty_weights, labels.column_names(X)
     )
     if penalty_weights is not None:
         penalty_weights = checks.as_numeric("penalty_weights", penalty_weights)
-    data = as_data(X, y, family, fit_intercept, penalty_weights)
+    data, family = as_data(X, y, family, fit_intercept, penalty_weights, offset)
     n, p = data.X.shape
+    if family.num_classes and (penalty is not None or is_traced(positive) or positive):
+        raise ValueError(
+            "With several classes only the differences between their coefficients have a meaning, "
+            "so positive and penalty cannot be used"
+        )
     penalty = _read_penalty(penalty, positive, labels.column_names(X), p)
     inputs = Inputs(
         data,
@@ -80,7 +87,7 @@ def read_inputs(
         _read_solver(solver, penalty),
         checks.as_float("l2", l2),
         _weights("penalty_weights", penalty_weights, p),
-        _weights("sample_weight", sample_weight, n),
+        as_weights(sample_weight, n, labels.row_index(X, y)),
         _flag(fit_intercept),
         _flag(standardize),
         checks.as_float("tol", default_tol() if tol is None else tol, ()),
@@ -88,12 +95,25 @@ def read_inputs(
     checks.require_non_negative("l2", inputs.l2)
     checks.require_finite("l2", inputs.l2)
     checks.require("l2", inputs.l2, lambda v: (v > 0) | ~v.any(), "all zero or all positive")
-    checks.require_finite("sample_weight", inputs.sample_weight)
     checks.require_positive("tol", inputs.tol)
-    if not is_traced(inputs.sample_weight) and not np.asarray(inputs.sample_weight).any():
-        raise ValueError("sample_weight is zero for every row")
     require_something_to_fit(data.y, inputs.sample_weight, family)
     return inputs
+
+
+def _read_family(given: str | Family) -> Family:
+    family = get_family(given)
+    name = type(family).__name__
+    if not family.is_convex:
+        raise ValueError(
+            f"The loss of {name} is not convex, so it has no mode that could be certified. "
+            "Use sample() for its posterior."
+        )
+    if unknown := list(family.hyperpriors()):
+        raise ValueError(
+            f"The mode needs a value for {unknown[0]}, as in families.{name}({unknown[0]}=0.5). "
+            "sample() can learn it."
+        )
+    return family
 
 
 def _flag(value: Any) -> Any:

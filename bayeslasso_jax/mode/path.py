@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array
 
 from bayeslasso_jax.designs import Design
+from bayeslasso_jax.families import Cox
 from bayeslasso_jax.inputs import checks, labels
-from bayeslasso_jax.mode import working_set
+from bayeslasso_jax.mode import survival, working_set
 from bayeslasso_jax.mode.certificate import MOST_EXCUSED, allowance
 from bayeslasso_jax.mode.implicit import with_derivative
 from bayeslasso_jax.mode.options import default_tol
 from bayeslasso_jax.mode.problem import Inputs, Problem, Units, prepare
-from bayeslasso_jax.mode.results import Fit, Path, Remainder, Solution
+from bayeslasso_jax.mode.results import Details, Fit, Path, Remainder, Solution
 from bayeslasso_jax.mode.solver import Rows
 from bayeslasso_jax.numerics import compensated, precision
 from bayeslasso_jax.numerics.arrays import stop_gradient, xp
@@ -50,14 +51,18 @@ def raise_for(status: Array, X: Any) -> None:
 def publish(fit: Fit, inputs: Inputs, X: Any) -> Fit:
     """A fit to ``inputs`` as the caller gets it: checked, named, and for X as it was given."""
     raise_for(fit.status, X)
-    data, remainder = inputs.data, None
+    data, remainder, baseline = inputs.data, None, None
     if fit.coef.dtype == np.float32:
         lost = jnp.zeros_like(fit.intercept)
-        if np.any(data.x_shift) or np.any(data.y_shift):
+        if inputs.family.has_intercept and (np.any(data.x_shift) or np.any(data.y_shift)):
             intercept, lost, gap = _unshift(fit.coef, fit.intercept, fit.gap, inputs)
             fit = fit._replace(intercept=intercept, gap=gap)
         remainder = Remainder(jnp.zeros_like(fit.coef), lost)
-    return fit.with_details(labels.column_names(X), remainder)
+    if isinstance(inputs.family, Cox):
+        baseline = survival.fit_baseline(inputs.family, data, inputs.sample_weight, fit.coef)
+    return fit.with_details(
+        Details(labels.column_names(X), data.offset is not None), remainder, baseline
+    )
 
 
 @compiled()
@@ -65,11 +70,14 @@ def _unshift(coef: Array, shifted: Array, gap: Array, inputs: Inputs) -> tuple[A
     """The intercept at X = 0, what rounding leaves out of it, and the gap with what that costs."""
     data = inputs.data
     intercept, lost = compensated.dot(coef, -data.x_shift, shifted, data.y_shift + 0 * shifted)
-    cost = jnp.sqrt(gap) + jnp.abs(lost) * jnp.sqrt(jnp.sum(inputs.sample_weight))
+    most_lost = jnp.abs(lost).reshape(*gap.shape, -1).max(-1)
+    cost = jnp.sqrt(gap) + most_lost * jnp.sqrt(jnp.sum(inputs.sample_weight))
     return intercept, lost, jax.lax.stop_gradient(cost**2)
 
 
 def read_init(init: Any, X: Any) -> Any:
+    if labels.column_names(init) is not None:
+        return labels.match_columns("init", init, labels.column_names(X))
     return labels.match_entries("init", init, labels.column_names(X))
 
 
@@ -115,8 +123,8 @@ def _fit(
     if init is None:
         init = np.zeros(units.x_norm.shape, lams.dtype)
     else:
-        init = checks.as_float("init", init, units.x_norm.shape)
-        init = (init if is_traced(init) else np.asarray(init)) * units.x_norm
+        init = checks.as_float("init", init, units.coef_shape)
+        init = units.scale(init if is_traced(init) else np.asarray(init))
     rows = working_set.solve(problem, lams, l2, init, dense)
     return _restore(problem, units, lams, l2, rows, single=single)
 
@@ -133,17 +141,17 @@ def _restore(
     )
     stalled = fine & (rows.status == Status.NOT_CONVERGED.value)
     rows = rows._replace(status=xp.where(stalled, Status.TOLERANCE_TOO_SMALL.value, rows.status))
-    coef, intercept = units.restore(
-        *with_derivative((problem, lams, l2), rows.coef, rows.intercept)
-    )
+    parameters = problem, lams, l2
+    solved_at = with_derivative(parameters, rows.coef, rows.intercept)
+    coef, intercept = units.restore(parameters, *solved_at)
     coef = problem.penalty.within_bounds(coef, units.x_norm)
     converged = rows.status == Status.OK.value
     # A product, not a selection, so that the derivative of a failure is NaN too.
     poison = xp.where(converged, 1, xp.nan)
     solved = (problem.status == Status.OK.value) & (rows.status != Status.INVALID_INPUT.value)
     gap = xp.where(solved, rows.gap, xp.nan)
-    coef *= poison[:, None]
-    solution = Solution(coef, intercept * poison, gap, converged, rows.status)
+    coef *= poison.reshape(-1, *[1] * (coef.ndim - 1))
+    solution = Solution(coef, (intercept.T * poison).T, gap, converged, rows.status)
     return Solution(*(field[0] for field in solution)) if single else solution
 
 
@@ -184,7 +192,13 @@ def _grid(top: Array, weights: Array, min_ratio: Array | None, *, p: int, num_la
 def lam_max(inputs: Inputs, problem: Problem) -> tuple[Array, Array]:
     """The least λ that zeroes every penalised coefficient, and the status of finding it."""
     unpenalised = None
-    if is_traced(inputs.penalty_weights) or not np.asarray(inputs.penalty_weights).all():
+    # With several classes and an offset, the intercepts have yet to be fitted.
+    unfitted = inputs.family.num_classes and inputs.data.offset is not None
+    if (
+        unfitted
+        or is_traced(inputs.penalty_weights)
+        or not np.asarray(inputs.penalty_weights).all()
+    ):
         lams, l2 = read_lam(np.inf), inputs.l2.ravel()[0]
         rows = working_set.solve(problem, lams, l2, np.zeros(problem.usable.shape, lams.dtype))
         unpenalised = (lams, l2, rows)
@@ -198,7 +212,7 @@ def _first_entry(problem: Problem, unpenalised: Any) -> tuple[Array, Array]:
         lams, l2, rows = unpenalised
         coef, intercept = with_derivative((problem, lams, l2), rows.coef, rows.intercept)
         gradient = problem.design.transpose_times(
-            problem.residual(problem.linear_predictor(coef[0], intercept[0]))
+            problem.loss.residual(problem.linear_predictor(coef[0], intercept[0]))
         )
         # The free columns are fitted only to rounding, which must not decide that another enters.
         margin = 2 * allowance(problem, rows.coef[0], rows.intercept[0]) * xp.any(rows.coef != 0)

@@ -7,7 +7,9 @@ from jax import Array
 from bayeslasso_jax.designs import Design, as_design
 from bayeslasso_jax.designs.dense import Dense, centre
 from bayeslasso_jax.families import Family
-from bayeslasso_jax.inputs.data import Data
+from bayeslasso_jax.families.losses import Hessian, Loss
+from bayeslasso_jax.inputs.data import LARGEST_OFFSET, Data
+from bayeslasso_jax.mode import classes
 from bayeslasso_jax.numerics.arrays import pad_to, stop_gradient, xp
 from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import input_status
@@ -33,18 +35,18 @@ class Inputs(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """Minimise Σ weightsᵢ loss(yᵢ, c + Zᵢβ) + penalty(β, λ penalty_weights) + ½ l2 Σ ridgeⱼ βⱼ²."""
+    """Minimise loss(c + Zβ) + penalty(β, λ penalty_weights) + ½ l2 Σ ridgeⱼ βⱼ²."""
 
     design: Design
-    y: Array
-    weights: Array
+    loss: Loss
     mass: Array
     """The squared norm of a column of ones, where that of a column of Z is 1."""
+    offset_size: Array
+    """The length of the offset, in the units of a coefficient."""
     penalty_weights: Array
     ridge: Array
     usable: Array
     """False for a column that is constant or left out; it is zero in Z."""
-    family: Family
     penalty: Any
     solver: "Solver"
     fit_intercept: Array
@@ -59,6 +61,15 @@ class Problem(NamedTuple):
     """The Hessian of least squares, if it is kept. It has no derivative of its own."""
 
     @property
+    def family(self) -> Family:
+        return self.loss.family
+
+    @property
+    def weights(self) -> Array:
+        """One for each entry of eta."""
+        return self.loss.per_entry(self.loss.weights)
+
+    @property
     def Z(self) -> Array:
         """The columns as an array, for the solvers, which see only a working set of them."""
         return self.design.as_array()
@@ -70,32 +81,25 @@ class Problem(NamedTuple):
 
     def thresholds(self, lam: Array) -> Array:
         """One row for each λ, kept finite so that it may be multiplied by a zero coefficient."""
-        largest = xp.finfo(self.y.dtype).max
+        largest = xp.finfo(self.ridge.dtype).max
         return xp.minimum(xp.minimum(lam, largest)[..., None] * self.penalty_weights, largest)
 
     def linear_predictor(self, coef: Array, intercept: Array) -> Array:
         return self.design.times(coef) + intercept[..., None]
 
-    def residual(self, eta: Array) -> Array:
-        """The downhill gradient of the weighted loss in eta."""
-        return self.weights * self.family.residual(self.y, eta)
-
-    def curvature(self, eta: Array) -> Array:
-        return self.weights * self.family.curvature(self.y, eta)
-
     def rounding(self, coef: Array, intercept: Array) -> Array:
         """The size of the rounding error in one entry of the gradient at this point."""
-        fitted = xp.sum(abs(coef), -1) + abs(intercept) * xp.sqrt(self.mass)
+        fitted = xp.sum(abs(coef), -1) + abs(intercept) * xp.sqrt(self.mass) + self.offset_size
         return xp.finfo(coef.dtype).eps * (xp.sqrt(2 * self.null_objective) + fitted)
 
-    def damping(self, curvature: Array) -> Array:
+    def damping(self, hessian: Hessian) -> Array:
         """The share of ``rounding`` that is left where the loss is nearly flat."""
-        return xp.minimum(xp.sqrt(4 * xp.sum(curvature) / self.mass), 1)
+        return xp.minimum(xp.sqrt(4 * xp.sum(hessian.diagonal) / self.mass), 1)
 
     def columns(self, members: Array) -> "Problem":
         """The problem with every other coefficient held at zero, for a penalty without arrays."""
         return self._replace(
-            design=Dense(self.design.columns(members)),
+            design=self.design.subset(members),
             penalty_weights=self.penalty_weights[members],
             ridge=self.ridge[members],
             usable=self.usable[members],
@@ -106,9 +110,8 @@ class Problem(NamedTuple):
     def padded(self, n: int, p: int) -> "Problem":
         """The same problem in NumPy, with rows of no weight and columns that cannot be used."""
         return self._replace(
-            design=Dense(pad_to(self.Z, n, p)),
-            y=pad_to(self.y, n),
-            weights=pad_to(self.weights, n),
+            design=self.design.padded(n, p),
+            loss=self.loss.padded(n),
             penalty_weights=pad_to(self.penalty_weights, p, fill=1),
             ridge=pad_to(self.ridge, p, fill=self.ridge[0]),
             usable=pad_to(self.usable, p),
@@ -118,8 +121,9 @@ class Problem(NamedTuple):
 
     def without_rows(self) -> "Problem":
         """Least squares needs only its Gram matrix."""
-        rows: Any = {"y": self.y[:0], "weights": self.weights[:0], "gram": self.form_gram()}
-        return self._replace(design=Dense(xp.zeros((0, len(self.usable)), self.y.dtype)), **rows)
+        design = Dense(xp.zeros((0, len(self.usable)), self.ridge.dtype))
+        loss = self.family.bind(self.loss.y[:0], self.loss.weights[:0], None)
+        return self._replace(design=design, loss=loss, gram=self.form_gram())
 
 
 class Units(NamedTuple):
@@ -129,9 +133,18 @@ class Units(NamedTuple):
     x_norm: Array
     y_mean: Array
 
-    def restore(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
+    @property
+    def coef_shape(self) -> tuple[int, ...]:
+        return self.x_norm.shape
+
+    def scale(self, coef: Array) -> Array:
+        return coef * self.x_norm
+
+    def restore(self, parameters: Any, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """NumPy reuses the memory of ``coef``."""
         coef /= self.x_norm
+        if not parameters[0].family.has_intercept:
+            return coef, xp.zeros_like(intercept)
         return coef, intercept + self.y_mean - coef @ self.x_mean
 
 
@@ -139,17 +152,23 @@ class Units(NamedTuple):
 def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]:
     """Centre and normalise, always. ``standardize`` changes only what the penalty measures."""
     data, family, weights = inputs.data, inputs.family, inputs.sample_weight
-    total = xp.sum(weights)
-    y, y_mean = centre(data.y, weights, inputs.fit_intercept & family.is_location)
+    total, offset = xp.sum(weights), data.offset_for(family)
+    y, y_mean = data.y, xp.zeros_like(total)
+    if family.is_location:
+        y, y_mean = centre(y, weights, inputs.fit_intercept)
+    loss = family.bind(y, weights, offset).about_the_null(inputs.fit_intercept)
+    fit_intercept = inputs.fit_intercept & (family.has_intercept and family.has_one_eta_per_row)
     # Centring has already solved for the intercept of least squares.
-    solves = inputs.fit_intercept & (not family.is_least_squares)
-    null_intercept = xp.where(solves, family.null_intercept(y, weights), 0)
-    null_objective = weights @ family.loss(y, null_intercept)
+    solves = fit_intercept & (not family.is_least_squares)
+    null_intercept = xp.where(solves, loss.null_intercept(), xp.zeros_like(total))
+    null_eta = loss.per_entry(xp.zeros_like(weights)) + null_intercept
+    null_objective = loss.value(null_eta)
 
     # The estimates of rounding take the Hessian's diagonal to be about 1 at most, so a steeper
     # loss, such as that of large counts, gets shorter columns.
-    curvature = xp.sum(weights * family.curvature(y, null_intercept)) / total
-    steepness = stop_gradient(xp.where(curvature > 2, curvature, 1))
+    curvature = stop_gradient(loss.hessian(null_eta).diagonal)
+    steepness = stop_gradient(xp.sum(curvature) / total)
+    steepness = xp.where(steepness > 2, steepness, 1)
     design, x_mean, x_norm, usable = as_design(data.X).standardised(
         steepness * weights, inputs.fit_intercept, inputs.penalty_weights < xp.inf
     )
@@ -158,31 +177,35 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
     limits = xp.finfo(y.dtype)
     valid = (
         xp.isfinite(null_objective + xp.sum(x_norm))
-        & ((null_objective > limits.tiny / limits.eps**2) | ~xp.any(weights * y != 0))
+        & ((null_objective > limits.tiny / limits.eps**2) | ~xp.any(weights * y.T != 0))
         & xp.all(family.admits(data.y) & (weights >= 0))
         & xp.all(inputs.penalty_weights >= 0)
         & (total > 0)
         & ~family.is_degenerate(data.y, weights)
+        & (offset is None or xp.all(abs(offset) <= LARGEST_OFFSET))
     )
+    offset_size = 0.0 if offset is None else xp.sqrt(curvature @ offset.T.ravel() ** 2)
     problem = Problem(
         design=design,
-        y=y,
-        weights=weights,
+        loss=loss,
         mass=mass,
+        offset_size=stop_gradient(offset_size + xp.zeros_like(mass)),
         penalty_weights=xp.where(inputs.penalty_weights < xp.inf, inputs.penalty_weights, 1)
         * per_unit,
         ridge=xp.minimum(per_unit, limits.max**0.5 / 2) ** 2,
         usable=usable,
-        family=family,
         penalty=inputs.penalty.in_units(per_unit),
         solver=inputs.solver,
-        fit_intercept=inputs.fit_intercept,
+        fit_intercept=fit_intercept,
         null_intercept=null_intercept,
         null_objective=null_objective,
-        null_gradient=design.transpose_times(weights * family.residual(y, null_intercept)),
+        null_gradient=x_norm,
         tol=inputs.tol,
         status=input_status(valid, data.blurred),
     )
-    if keep_gram:
-        problem = problem._replace(gram=problem.form_gram())
-    return problem, Units(x_mean, x_norm, y_mean)
+    units = Units(x_mean, x_norm, y_mean)
+    if family.num_classes:
+        problem, units = classes.widen(problem, units, inputs.fit_intercept)
+    gradient = problem.design.transpose_times(loss.residual(null_eta))
+    gram = problem.form_gram() if keep_gram else None
+    return problem._replace(null_gradient=gradient, gram=gram), units

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from bayeslasso_jax.inputs import blurring, labels
-from bayeslasso_jax.inputs.data import as_matrix, narrow
+from bayeslasso_jax.inputs.data import as_matrix, as_offset, narrow, require_offset_if
+from bayeslasso_jax.mode.survival import Baseline
 from bayeslasso_jax.numerics import compensated, precision
 from bayeslasso_jax.numerics.precision import float_dtype
 from bayeslasso_jax.numerics.programs import compiled
@@ -23,6 +24,11 @@ class Remainder(NamedTuple):
     intercept: Any
 
 
+class Details(NamedTuple):
+    names: labels.Names | None = None
+    has_offset: bool = False
+
+
 class _Linear:
     """A tuple of arrays that also knows its columns' names, and how to predict without loss.
 
@@ -30,25 +36,33 @@ class _Linear:
     one structure.
     """
 
-    names: labels.Names | None = None
+    details: Details = Details()
     remainder: Remainder | None = None
+    baseline: Baseline | None = None
+    gap: Any
     coef: Any
     intercept: Any
     _fields: Any
 
     def __init_subclass__(cls) -> None:
         def flatten(fit: Any) -> tuple[list, Any]:
-            keys = map(jax.tree_util.GetAttrKey, (*cls._fields, "remainder"))
-            return list(zip(keys, (*fit, fit.remainder), strict=True)), fit.names
+            keys = map(jax.tree_util.GetAttrKey, (*cls._fields, "remainder", "baseline"))
+            return list(zip(keys, (*fit, fit.remainder, fit.baseline), strict=True)), fit.details
 
-        def unflatten(names: Any, parts: Any) -> Any:
-            return cls(*parts[:-1]).with_details(names, parts[-1])
+        def unflatten(details: Details, parts: Any) -> Any:
+            return cls(*parts[:-2]).with_details(details, *parts[-2:])
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
-    def with_details(self, names: labels.Names | None, remainder: Remainder | None) -> Self:
+    @property
+    def names(self) -> labels.Names | None:
+        return self.details.names
+
+    def with_details(
+        self, details: Details, remainder: Remainder | None, baseline: Baseline | None
+    ) -> Self:
         fit = type(self)(*(getattr(self, name) for name in self._fields))
-        fit.names, fit.remainder = names, remainder
+        fit.details, fit.remainder, fit.baseline = details, remainder, baseline
         return fit
 
     def _replace(self, **changes: Any) -> Any:
@@ -56,24 +70,57 @@ class _Linear:
         if remainder is not None:
             stale = changes.keys() & set(remainder._fields)
             remainder = remainder._replace(**{k: np.zeros(np.shape(changes[k])) for k in stale})
-        return type(self)(**(fields | changes)).with_details(self.names, remainder)
+        return type(self)(**(fields | changes)).with_details(self.details, remainder, self.baseline)
 
     def rounded(self) -> Self:
         fit = type(self)(*precision.rounded([getattr(self, name) for name in self._fields]))
         coef = np.asarray(self.coef) - np.asarray(fit.coef)
         intercept = np.asarray(self.intercept) - np.asarray(fit.intercept)
-        return fit.with_details(self.names, Remainder(coef, intercept))
+        return fit.with_details(
+            self.details, Remainder(coef, intercept), precision.on_host(self.baseline)
+        )
 
-    def predict(self, X: Any) -> Any:
-        """The linear predictor c + Xβ: the mean, or for a binomial outcome the log-odds.
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """The linear predictor c + Xβ + offset: a mean, a log-odds, a log rate or a log risk.
 
         Args:
             X: new rows. A frame's columns are matched by name.
+            offset: theirs. A fit that was made with one needs it.
 
         Returns:
-            One value per row, and for a path one such row per λ. Unless the fit or X is traced, the
-            sum is taken in float64, and is returned as NumPy if JAX would round it.
+            One value per row, or per row and class, and for a path one such array per λ. Unless the
+            fit or X is traced, the sum is taken in float64, and is returned as NumPy if JAX would
+            round it.
         """
+        require_offset_if(self.details.has_offset, offset)
+        eta, width = self._without_offset(X), None
+        if np.ndim(self.intercept) > np.ndim(self.gap):
+            eta, width = eta.swapaxes(-1, -2), eta.shape[-2]
+        offset = as_offset(offset, np.shape(X)[0], labels.row_index(X), width)
+        if offset is not None:
+            eta = eta + (offset if is_traced(offset) else np.asarray(offset))
+        return eta if float_dtype() == np.float32 or is_traced(eta) else jax.device_put(eta)
+
+    def survival(self, X: Any, times: Any, strata: Any = None, offset: Any = None) -> np.ndarray:
+        """For Cox's model, each row's probability of having no event up to each time.
+
+        Args:
+            X, offset: as for ``predict``.
+            times: where to read the curves. They stay level after the last time that was fitted.
+            strata: the rows' labels, if the fit had strata.
+
+        Returns:
+            An array of shape (rows, times), and for a path one such array per λ.
+        """
+        if self.baseline is None:
+            raise ValueError('Only a fit with family="cox" has survival curves')
+        eta = self.predict(X, offset)
+        if is_traced(eta):
+            raise ValueError("survival runs on the host; call it outside jit and vmap")
+        strata = labels.match_rows("strata", strata, labels.row_index(X))
+        return self.baseline.survival(np.asarray(eta), times, strata)
+
+    def _without_offset(self, X: Any) -> Any:
         X = as_matrix(labels.match_columns("X", X, self.names), "X", self.coef.shape[-1])
         blurred = blurring.in_prediction("X", X, self.coef, self.names)
         own, lost = Remainder(self.coef, self.intercept), self.remainder or Remainder(0, 0)
@@ -81,8 +128,7 @@ class _Linear:
             coef, intercept = (
                 np.asarray(a, float) + np.asarray(b) for a, b in zip(own, lost, strict=True)
             )
-            eta = coef @ np.asarray(X, float).T + intercept[..., None]
-            return eta if float_dtype() == np.float32 else jax.device_put(eta)
+            return coef @ np.asarray(X, float).T + intercept[..., None]
         rows, origin = narrow("X", X, may_shift=True)
         return _predict(rows, origin if origin.any() else None, own, lost, blurred)
 
@@ -119,7 +165,8 @@ class Solution(_Linear, _SolutionFields):
     """A minimiser and its certificate.
 
     Attributes:
-        coef, intercept: in the units of X and y. The zeros are exact.
+        coef, intercept: in the units of X and y. The zeros are exact. With k classes their
+            shapes are (k, p) and (k,).
         gap: the duality gap, which bounds the objective's distance from its minimum.
         converged: whether the gap is within ``tol``.
         status: a ``Status``. Under a trace, anything but OK comes with NaN.
@@ -160,7 +207,10 @@ class Path(_Linear, _PathFields):
                 return jax.device_put(np.asarray(rows)[index])
 
         remainder = jax.tree.map(take, self.remainder)
-        return Solution(*map(take, self[1:])).with_details(self.names, remainder)
+        baseline = self.baseline and self.baseline._replace(
+            log_hazard=take(self.baseline.log_hazard)
+        )
+        return Solution(*map(take, self[1:])).with_details(self.details, remainder, baseline)
 
 
 Fit = TypeVar("Fit", Solution, Path)

@@ -38,7 +38,7 @@ def solve(
 ) -> Certified:
     """Solve at lams[first:] from this start. NumPy's problem is padded to a size of program."""
     part, lams, l2 = parameters
-    count, (n, p) = len(lams), part.design.shape
+    count, n, p = len(lams), len(part.loss.y), len(coef)
     span = first, np.int32(count)
     if not uses_numpy():
         return _certify(part, lams, l2, part.solver.run(parameters, span, coef, intercept, dual))

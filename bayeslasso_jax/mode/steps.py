@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.families.losses import Hessian
 from bayeslasso_jax.mode.problem import Problem
 
 MAX_STEPS = 200
@@ -20,17 +21,18 @@ class Step(NamedTuple):
     eta: Array
 
 
-def profile(problem: Problem, curvature: Array) -> tuple[Array, Array]:
+def profile(problem: Problem, hessian: Hessian) -> tuple[Array, Array]:
     """To profile out the intercept: the columns' means under the curvature, and its total."""
+    curvature = hessian.diagonal
     mass = jnp.maximum(jnp.sum(curvature, -1), jnp.finfo(curvature.dtype).tiny)
     mean = problem.design.transpose_times(curvature) / mass[..., None]
     return jnp.where(problem.fit_intercept, mean, 0), mass
 
 
-def weighted_design(problem: Problem, curvature: Array) -> tuple[Array, Array, Array]:
+def weighted_design(problem: Problem, hessian: Hessian) -> tuple[Array, Array, Array]:
     """A with AᵀA the Hessian once the intercept is profiled out, and the ``profile``."""
-    mean, mass = profile(problem, curvature)
-    return jnp.sqrt(curvature)[:, None] * (problem.Z - mean), mean, mass
+    mean, mass = profile(problem, hessian)
+    return hessian.root(problem.Z - mean), mean, mass
 
 
 def distance(problem: Problem, change: Array) -> Array:
@@ -48,7 +50,7 @@ def step_length(
     def objective(length: Array | float) -> Array:
         point = coef + length * step.coef
         penalty = problem.penalty.value(point, thresholds) + 0.5 * ridge @ point**2
-        return problem.weights @ problem.family.loss(problem.y, eta + length * step.eta) + penalty
+        return problem.loss.value(eta + length * step.eta) + penalty
 
     def backtrack(trial: tuple[Array, Array]) -> tuple[Array, Array]:
         worse = ~(objective(trial[0]) < objective(0.0))
@@ -60,11 +62,11 @@ def step_length(
 
 
 def is_unfinished(
-    problem: Problem, curvature: Array, step: Step, from_model: Array, rounding: Array
+    problem: Problem, hessian: Hessian, step: Step, from_model: Array, rounding: Array
 ) -> Array:
     """Whether gradient is left, now that eta has moved ``from_model`` where the model was built."""
     # The curvature-weighted length of the step is about the gradient that it removed.
-    removed = jnp.sqrt(curvature @ step.eta**2)
+    removed = jnp.sqrt(jnp.abs(step.eta @ hessian.times(step.eta)))
     left = removed * jnp.minimum(distance(problem, from_model), 1)
     flat = removed**2 < jnp.finfo(removed.dtype).eps * problem.null_objective
     return (left > 8 * rounding) & ~(flat & (distance(problem, step.eta) > SAFE))
@@ -74,6 +76,6 @@ def is_unbounded(problem: Problem, thresholds: Array, ridge: Array, step: Step) 
     """Where there is no optimum the steps never shrink, and their free part helps every row."""
     free = (thresholds == 0) & (ridge == 0)
     direction = problem.linear_predictor(step.coef * free, step.intercept)
-    gain = jnp.where(problem.weights > 0, problem.family.recession(problem.y, direction), 0)
-    long = jnp.max(gain) > min(problem.family.step_bound, 1) * SAFE / 2
-    return long & (jnp.min(gain) >= -(jnp.finfo(gain.dtype).eps ** 0.4) * jnp.max(gain))
+    most, least = problem.loss.recession(direction)
+    long = most > min(problem.family.step_bound, 1) * SAFE / 2
+    return long & (least >= -(jnp.finfo(most.dtype).eps ** 0.4) * most)

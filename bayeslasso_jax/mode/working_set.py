@@ -80,10 +80,11 @@ def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
     valid = status == Status.OK.value
     status = xp.full(len(lams), xp.where(valid, Status.NOT_CONVERGED.value, status), np.int32)
     # No lasso solution needs more than n columns, and a start with more would overflow the ladder.
-    allowed = problem.usable & xp.isfinite(init) & (xp.count_nonzero(init) <= len(problem.y))
+    allowed = problem.usable & xp.isfinite(init) & (xp.count_nonzero(init) <= len(problem.weights))
     coef = problem.penalty.project(xp.where(allowed, init, 0))
     blank = xp.zeros((len(lams), len(coef)), coef.dtype)
     entry = problem.penalty.dual_norm(problem.null_gradient) / (problem.penalty_weights + 1e-30)
+    entry = xp.where((problem.penalty_weights == 0) & problem.usable, xp.inf, entry)
     return _Progress(
         rows=Rows(blank, xp.zeros_like(lams), xp.zeros_like(lams), status),
         done=xp.where(valid, 0, len(lams)).astype(np.int32),
@@ -129,7 +130,7 @@ def _round(problem: Problem, lams: Array, l2: Array, progress: _Progress, rung: 
         coef = arrays.with_columns(xp.zeros((length, p), own.dtype), members, own)
         # The certificate extends to the other columns if none of them wants in.
         gradient = problem.design.transpose_times(
-            problem.residual(part.linear_predictor(own, intercept))
+            problem.loss.residual(part.linear_predictor(own, intercept))
         )
         ratios = violation_ratios(problem, lams, gradient, slack)
         outside = arrays.with_columns(xp.ones(p, bool), members, False)

@@ -64,6 +64,10 @@ def softplus(x: Any) -> Any:
     return np.maximum(x, 0) + np.log1p(np.exp(-abs(x))) if uses_numpy() else jax.nn.softplus(x)
 
 
+def gammaln(x: Any) -> Any:
+    return scipy.special.gammaln(x) if uses_numpy() else jax.scipy.special.gammaln(1.0 * x)
+
+
 def top_indices(values: Any, count: int) -> Any:
     """The places of the ``count`` largest values, largest first, and the earlier first in a tie."""
     if not uses_numpy():

@@ -40,7 +40,8 @@ _MESSAGES = {
         f"nearly collinear for this precision. Raise lam or l2. {_USE_FLOAT64}"
     ),
     Status.NO_OPTIMUM: (
-        "No finite optimum exists: the unpenalised columns separate the two classes. "
+        "No finite optimum exists: the unpenalised columns separate the classes, or the zero "
+        "counts, or put the events in order. "
         "Penalise them, with a positive lam and penalty weight or a positive l2."
     ),
     Status.FACTORISATION_FAILED: (

@@ -1,6 +1,6 @@
 """Differentiable estimates of the lasso's error on new rows.
 
-Each is a mean deviance: the squared error, or twice the log loss for a binomial outcome.
+Each is a mean deviance, such as the squared error, or twice the log loss for a binomial outcome.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayeslasso_jax.inputs import blurring, checks, labels
-from bayeslasso_jax.inputs.data import as_matrix, as_outcome
+from bayeslasso_jax.inputs.data import as_matrix, as_offset, require_offset_if
 from bayeslasso_jax.mode import path, steps
 from bayeslasso_jax.mode.cross_validation import fold_losses, fold_masks, match_folds
 from bayeslasso_jax.mode.options import read_inputs, takes_options
@@ -37,7 +37,7 @@ def cv_loss(
         seed: of the shuffle.
 
     Returns:
-        The mean deviance: the squared error, or twice the log loss.
+        The mean deviance, such as the squared error or twice the log loss.
 
     Example:
         >>> X, y = np.arange(6.0)[:, None], [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]
@@ -53,7 +53,16 @@ def cv_loss(
 
 @takes_options
 @direct_in_float64
-def holdout_loss(X: Any, y: Any, lam: ArrayLike, X_test: Any, y_test: Any, **options: Any) -> Array:
+def holdout_loss(
+    X: Any,
+    y: Any,
+    lam: ArrayLike,
+    X_test: Any,
+    y_test: Any,
+    *,
+    offset_test: Any = None,
+    **options: Any,
+) -> Array:
     """The loss of ``lasso`` on other rows, differentiable in all that ``lasso`` is.
 
     Args:
@@ -61,9 +70,10 @@ def holdout_loss(X: Any, y: Any, lam: ArrayLike, X_test: Any, y_test: Any, **opt
         y: the outcomes, shape (n,).
         lam: the penalty.
         X_test, y_test: the other rows. A frame's columns are matched by name.
+        offset_test: their offset, if the fit has one.
 
     Returns:
-        The mean deviance: the squared error, or twice the log loss.
+        The mean deviance, such as the squared error or twice the log loss.
 
     Example:
         >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
@@ -71,18 +81,24 @@ def holdout_loss(X: Any, y: Any, lam: ArrayLike, X_test: Any, y_test: Any, **opt
         1.0
     """
     inputs = read_inputs(X, y, **options)
-    y_test = labels.match_rows("y_test", y_test, labels.row_index(X_test))
+    data, family, index = inputs.data, inputs.family, labels.row_index(X_test, y_test)
+    require_offset_if(data.offset is not None, offset_test)
     X_test = labels.match_columns("X_test", X_test, labels.column_names(X))
-    X_test = as_matrix(X_test, "X_test", inputs.data.X.shape[1])
-    y_test = as_outcome(y_test, len(X_test), inputs.family, "y_test")
+    X_test = as_matrix(X_test, "X_test", data.X.shape[1])
+    y_test, n = labels.match_rows("y_test", y_test, index), len(X_test)
+    y_test, _ = family.read(y_test, n, index, "y_test")
+    offset = as_offset(offset_test, n, index, family.num_classes)
     checks.require_finite("X_test", X_test)
-    data, solution = inputs.data, path.fit_one(inputs, path.read_lam(lam))
+    solution = path.fit_one(inputs, path.read_lam(lam))
     path.raise_for(solution.status, X)
     blurred = blurring.in_prediction("X_test", X_test, solution.coef)
-    blurred |= blurring.in_prediction("y_test", y_test[:, None], np.ones(1))
-    y_test = checks.as_float("y_test", y_test - data.y_shift)
-    loss = inputs.family.loss(y_test, solution.predict(X_test - data.x_shift))
-    return 2 * jnp.mean(loss) * jnp.where(blurred, jnp.nan, 1)
+    if family.is_location:
+        blurred |= blurring.in_prediction("y_test", y_test[:, None], np.ones(1))
+        y_test, offset = y_test - (0 if offset is None else offset) - data.y_shift, None
+    y_test = checks.as_float("y_test", y_test)
+    eta = jnp.asarray(solution.predict(X_test - data.x_shift)).T.ravel()
+    loss = family.bind(y_test, jnp.ones(n), offset).value(eta)
+    return 2 * loss / n * jnp.where(blurred, jnp.nan, 1)
 
 
 @takes_options
@@ -103,7 +119,7 @@ def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
         lam: the penalty.
 
     Returns:
-        The mean deviance: the squared error, or twice the log loss.
+        The mean deviance, such as the squared error or twice the log loss.
 
     Example:
         >>> X, y = np.arange(6.0)[:, None], [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]
@@ -111,6 +127,8 @@ def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
         True
     """
     inputs, lams = read_inputs(X, y, **options), path.read_lam(lam)
+    if not (inputs.family.has_independent_rows and inputs.family.has_one_eta_per_row):
+        raise ValueError(f"alo_loss is not for {type(inputs.family).__name__}; use cv_loss")
     solution = path.fit_one(inputs, lams)
     path.raise_for(solution.status, X)
     return _leave_each_out(inputs, lams[0], solution)
@@ -120,17 +138,19 @@ def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
 def _leave_each_out(inputs: Inputs, lam: Array, solution: Solution) -> Array:
     problem, units = prepare(inputs)
     family, weights, coef = problem.family, problem.weights, solution.coef * units.x_norm
+    y, hessian_at = problem.loss.y, problem.loss.hessian
     eta = problem.design.times(coef)
     # Centring has already solved for the intercept of least squares.
     if not family.is_least_squares:
         eta += solution.intercept + solution.coef @ units.x_mean - units.y_mean
-    curvature = family.curvature(problem.y, eta)
     variance = problem.solver.variances((problem, lam, inputs.l2), coef, eta)
-    variance += problem.fit_intercept / steps.profile(problem, weights * curvature)[1]
+    variance += problem.fit_intercept / steps.profile(problem, hessian_at(eta))[1]
+    eta = problem.loss.with_offset(eta)
+    curvature = family.curvature(y, eta)
     influence = jnp.minimum(weights, 1) * variance
     leverage = influence * curvature
-    left_out = eta - influence * family.residual(problem.y, eta) / (1 - leverage)
-    loss = 2 * weights @ family.loss(problem.y, left_out) / jnp.sum(weights)
+    left_out = eta - influence * family.residual(y, eta) / (1 - leverage)
+    loss = 2 * weights @ family.loss(y, left_out) / jnp.sum(weights)
     # A row that the fit passes through whatever its outcome has no leave-one-out prediction.
     interpolated = jnp.max(leverage) > 1 - 1000 * jnp.finfo(eta.dtype).eps
     return jnp.where(interpolated & solution.converged, jnp.inf, loss)

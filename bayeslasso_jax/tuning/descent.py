@@ -160,7 +160,7 @@ def _coarse_path(inputs: Inputs, tune_l2: bool) -> tuple[Array, Array]:
     if not tune_l2:
         return path.default_lams(inputs), inputs.l2
     problem, _ = prepare(inputs)
-    squares = jnp.exp(-jnp.mean(jnp.log(problem.ridge), where=problem.usable))
+    squares = jnp.exp(-jnp.mean(jnp.log(problem.ridge), where=problem.usable & (problem.ridge > 0)))
     lams = path.default_lams(inputs, _COARSE_LAMS + 1, 1e-3)[1:]
     l2 = jnp.nan_to_num(squares, nan=1) * jnp.array(_COARSE_L2)
     return jnp.tile(lams, len(l2)), jnp.repeat(l2, len(lams))

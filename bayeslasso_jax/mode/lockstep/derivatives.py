@@ -30,10 +30,10 @@ def tangents(
 ) -> tuple[Array, Array]:
     problem, lams, l2 = parameters
     eta = problem.linear_predictor(coef, intercept)
-    mean, mass = steps.profile(problem, problem.curvature(eta))
+    mean, mass = steps.profile(problem, jax.vmap(problem.loss.hessian)(eta))
 
     def fixed_point(problem: Problem, lams: Array, l2: Array) -> tuple[Array, Array]:
-        residual = problem.residual(problem.linear_predictor(coef, intercept))
+        residual = problem.loss.residual(problem.linear_predictor(coef, intercept))
         total = jnp.where(problem.fit_intercept, jnp.sum(residual, -1), 0)
         gradient = problem.design.transpose_times(residual) - total[:, None] * mean
         return Regulariser.at(problem, lams, l2[..., None]).step(coef, gradient), total
@@ -48,8 +48,8 @@ def tangents(
 
 def variances(parameters: Parameters, coef: Array, eta: Array) -> Array:
     problem = parameters[0]
-    rows = problem.Z - steps.profile(problem, problem.curvature(eta))[0]
-    gradient = problem.design.transpose_times(problem.residual(eta))
+    rows = problem.Z - steps.profile(problem, problem.loss.hessian(eta))[0]
+    gradient = problem.design.transpose_times(problem.loss.residual(eta))
     moved = jax.vmap(Regulariser.at(*parameters).response(coef, gradient))(rows)
     return jnp.sum(rows * _solve(parameters, coef, eta, moved), 1)
 
@@ -57,14 +57,14 @@ def variances(parameters: Parameters, coef: Array, eta: Array) -> Array:
 def _parts(parameters: Parameters, coef: Array, eta: Array) -> tuple[Linear, Linear]:
     """M, and D⁻¹ − H."""
     problem, regulariser = parameters[0], Regulariser.at(*parameters)
-    design, curvature = problem.design, problem.curvature(eta)
+    design, curvature = problem.design, problem.loss.hessian(eta)
     mean, _ = steps.profile(problem, curvature)
 
     def excess(x: Array) -> Array:
-        change = curvature * (design.times(x) - mean @ x)
+        change = curvature.times(design.times(x) - mean @ x)
         return x / regulariser.metric - design.transpose_times(change)
 
-    return regulariser.response(coef, design.transpose_times(problem.residual(eta))), excess
+    return regulariser.response(coef, design.transpose_times(problem.loss.residual(eta))), excess
 
 
 def _solve(parameters: Parameters, coef: Array, eta: Array, rhs: Array) -> Array:
@@ -85,8 +85,8 @@ def _refined(
 ) -> Array:
     """NaN where there is no solution, as when one of two equal columns is asked about."""
     problem = parameters[0]
-    root = compress(steps.weighted_design(problem, problem.curvature(eta))[0])
-    gradient = problem.design.transpose_times(problem.residual(eta))
+    root = compress(steps.weighted_design(problem, problem.loss.hessian(eta))[0])
+    gradient = problem.design.transpose_times(problem.loss.residual(eta))
     inverse = inverse_hessian(root, Regulariser.at(*parameters), coef, gradient)
     response, excess = _parts(parameters, coef, eta)
 

@@ -1,5 +1,6 @@
 """Proximal Newton along a run of λs, on all of the columns."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -29,15 +30,22 @@ class Lockstep(Solver):
         (problem, lams, l2), coef = parameters, rows.coef
         eps, root = jnp.finfo(coef.dtype).eps, jnp.sqrt(problem.mass)
         eta, ridge = problem.linear_predictor(coef, rows.intercept), l2[..., None] * problem.ridge
-        residual = problem.residual(eta)
+        residual = problem.loss.residual(eta)
         gradient = problem.design.transpose_times(residual) - ridge * coef
         # The data were rounded before they were centred, so a large mean magnifies their error.
         magnified = 1 + root * jnp.abs(units.x_mean) / units.x_norm
-        size = jnp.sqrt(2 * problem.null_objective) + root * jnp.abs(units.y_mean)
+        size = (
+            jnp.sqrt(2 * problem.null_objective)
+            + root * jnp.abs(units.y_mean)
+            + problem.offset_size
+        )
         error = 2 * eps * (size * magnified + (jnp.abs(coef) @ magnified)[:, None]) * problem.usable
         shrink, gap = problem.penalty.duality_gap(coef, gradient, problem.thresholds(lams), -error)
-        loss = problem.family.loss(problem.y, eta) @ problem.weights + (ridge * coef**2).sum(1) / 2
-        off_centre = jnp.sum(residual, 1) ** 2 / steps.profile(problem, problem.curvature(eta))[1]
+        loss = problem.loss.value(eta) + (ridge * coef**2).sum(1) / 2
+        off_centre = (
+            jnp.sum(residual, 1) ** 2
+            / steps.profile(problem, jax.vmap(problem.loss.hessian)(eta))[1]
+        )
         gap += 2 * jnp.sum(error * jnp.abs(coef), 1) + problem.fit_intercept * off_centre
         return gap + problem.family.duality_gap(loss, shrink)
 
@@ -53,12 +61,12 @@ class Lockstep(Solver):
 def _run(
     problem: Problem, lams: Array, l2: Array, span: Span, coef: Array, intercept: Array
 ) -> Run:
-    def quadratic_model(eta: Array) -> tuple[Array, ...]:
-        curvature = problem.curvature(eta)
+    def quadratic_model(eta: Array) -> tuple:
+        curvature = problem.loss.hessian(eta)
         root, mean, mass = steps.weighted_design(problem, curvature)
         return curvature, model.compress(root), mean, mass
 
-    constant = quadratic_model(problem.y) if problem.family.is_least_squares else None
+    constant = quadratic_model(problem.weights) if problem.family.is_least_squares else None
 
     def solve(lam: Array, start: Run) -> Run:
         regulariser = Regulariser.at(problem, lam, l2)
@@ -68,7 +76,7 @@ def _run(
             (coef, intercept, _), count, _ = state
             eta = problem.linear_predictor(coef, intercept)
             curvature, root, mean, mass = constant or quadratic_model(eta)
-            residual = problem.residual(eta)
+            residual = problem.loss.residual(eta)
             total = jnp.where(problem.fit_intercept, jnp.sum(residual), 0)
             gradient = problem.design.transpose_times(residual) - total * mean
             rounding = problem.rounding(coef, intercept) * problem.damping(curvature)

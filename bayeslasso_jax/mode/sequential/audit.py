@@ -16,13 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayeslasso_jax.families.losses import Hessian
 from bayeslasso_jax.mode.problem import Problem, Units
 from bayeslasso_jax.mode.sequential.hessian import solve_on_support, support_rank
 from bayeslasso_jax.mode.solver import Rows
 from bayeslasso_jax.numerics.status import Status
 from bayeslasso_jax.numerics.tracing import one_at_a_time_on_cpu
 
-_BLOCK = 128
 _NEARLY_FREE = 300
 """A threshold under this many errors of the gradient is too small to scale the residual to."""
 
@@ -35,7 +35,7 @@ class _Point(NamedTuple):
     coef: Array
     loss: Array
     residual: Array
-    curvature: Array
+    curvature: Hessian
     column_error: Array
     gradient_error: Array
     eta_error: Array
@@ -64,47 +64,47 @@ def gap(problem: Problem, units: Units, lam: Array, l2: Array, row: Rows) -> Arr
 def _point(
     problem: Problem, units: Units, lam: Array, l2: Array, coef: Array, intercept: Array
 ) -> _Point:
-    family, weights, eps = problem.family, problem.weights, jnp.finfo(coef.dtype).eps
-    eta, root = problem.Z @ coef + intercept, jnp.sqrt(problem.mass)
+    loss, weights, eps = problem.loss, problem.weights, jnp.finfo(coef.dtype).eps
+    eta, root = problem.linear_predictor(coef, intercept), jnp.sqrt(problem.mass)
     thresholds, ridge = problem.thresholds(lam), l2 * problem.ridge
     # The data were rounded before they were centred, and again as they were measured from their
     # first row. A large mean or a large first row magnifies those errors.
-    first = jnp.argmax(weights)
-    magnified = 1 + root * (jnp.abs(units.x_mean) / units.x_norm + jnp.abs(problem.Z[first]))
-    y_offset = jnp.abs(units.y_mean) + jnp.abs(problem.y[first])
-    residual_norm = jnp.sqrt(weights @ family.residual(problem.y, eta) ** 2)
+    first = loss.per_entry(jnp.arange(len(loss.y)) == jnp.argmax(loss.weights)).astype(coef.dtype)
+    magnified = 1 + root * (
+        jnp.abs(units.x_mean) / units.x_norm + jnp.abs(problem.design.transpose_times(first))
+    )
+    residual = loss.residual(eta)
+    residual_norm = jnp.sqrt(residual @ (residual / jnp.where(weights > 0, weights, 1)))
     averaged = jnp.minimum(4 * lax.rsqrt(1.0 * jnp.count_nonzero(weights)), 1)
-    outcome = family.is_location * (jnp.sqrt(2 * problem.null_objective) + root * y_offset)
+    outcome = problem.offset_size
+    if problem.family.is_location:
+        y_offset = jnp.abs(units.y_mean) + jnp.abs(loss.y @ first)
+        outcome = jnp.sqrt(2 * problem.null_objective) + root * y_offset
     return _Point(
         thresholds,
         ridge,
         coef,
-        loss=weights @ family.loss(problem.y, eta) + 0.5 * ridge @ coef**2,
-        residual=problem.residual(eta),
-        curvature=problem.curvature(eta),
+        loss=loss.value(eta) + 0.5 * ridge @ coef**2,
+        residual=residual,
+        curvature=loss.hessian(eta),
         column_error=eps * magnified,
         gradient_error=eps * residual_norm * (2 + averaged * magnified) * problem.usable,
         eta_error=2 * eps * (magnified @ jnp.abs(coef) + root * jnp.abs(intercept) + outcome),
     )
 
 
-def _in_blocks(residual: Array, Z: Array) -> Array:
-    """residual @ Z. In one long sum, the equal terms of an indicator would all round one way."""
-    whole = len(Z) - len(Z) % _BLOCK
-    blocks = residual[:whole].reshape(-1, _BLOCK), Z[:whole].reshape(-1, _BLOCK, Z.shape[1])
-    return jnp.sum(jnp.einsum("bi,bij->bj", *blocks), 0) + residual[whole:] @ Z[whole:]
-
-
 def _dual(problem: Problem, point: _Point, step: Array) -> _Dual:
     """The intercept moves too, so that the residual sums to zero."""
-    mass = jnp.maximum(jnp.sum(point.curvature), jnp.finfo(step.dtype).tiny)
-    change = problem.Z @ step
-    change += problem.fit_intercept * jnp.sum(point.residual - point.curvature * change) / mass
+    mass = jnp.maximum(jnp.sum(point.curvature.diagonal), jnp.finfo(step.dtype).tiny)
+    change = problem.design.times(step)
+    change += problem.fit_intercept * jnp.sum(point.residual - point.curvature.times(change)) / mass
     if (bound := problem.family.step_bound) < np.inf:
         # Within this range the moved residual is still one that some linear predictor gives.
         change = jnp.clip(change, -bound, bound)
-    residual = point.residual - point.curvature * change
-    gradient = _in_blocks(residual, problem.Z) - point.ridge * (point.coef + step)
+    residual = point.residual - point.curvature.times(change)
+    gradient = problem.design.transpose_times_in_blocks(residual) - point.ridge * (
+        point.coef + step
+    )
     total = jnp.abs(jnp.sum(residual)) + 8 * jnp.finfo(step.dtype).eps * jnp.sum(jnp.abs(residual))
     return _Dual(step, change, gradient, problem.fit_intercept * total * lax.rsqrt(mass))
 
@@ -125,8 +125,7 @@ def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettl
     # The loss's share of the gap is at most a squared distance between two residuals. A quadratic
     # loss needs only half of it, and the rest covers Newton steps that fall short.
     def distance(shrink: Array | float) -> Array:
-        apart = (1 - shrink) * point.residual + shrink * curvature * dual.change
-        squares = jnp.sum(jnp.where(apart == 0, 0, apart * (apart / curvature)))
+        squares = curvature.squared_distance((1 - shrink) * point.residual, shrink * dual.change)
         squares += ridge @ ((1 - shrink) * coef - shrink * dual.step) ** 2
         length = jnp.sqrt(squares) + point.eta_error + dual.off_centre + unsettled
         return length**2
@@ -163,18 +162,24 @@ def _tighten(
     out, three more solves find whether it truly repeats the others.
     """
     target, curvature = point.thresholds * jnp.sign(point.coef), point.curvature
-    nearly_free = (rank > 0) & (point.thresholds < _NEARLY_FREE * point.gradient_error)
+    # Where the rows are coupled the bound grows in proportion to the scaling, not to its square.
+    errors = _NEARLY_FREE * (1 if problem.family.has_independent_rows else 100)
+    nearly_free = (rank > 0) & (point.thresholds < errors * point.gradient_error)
+    mass = jnp.sum(curvature.diagonal)
     pattern = np.random.default_rng(0).standard_normal(len(rank)).astype(target.dtype)
     probe = jnp.where(nearly_free, pattern * point.gradient_error, 0)
 
     def centred(blend: Array) -> Array:
-        column = problem.Z @ blend
-        return column - problem.fit_intercept * (curvature @ column) / jnp.sum(curvature)
+        column = problem.design.times(blend)
+        return column - problem.fit_intercept * (curvature.diagonal @ column) / mass
 
     # One loop serves both jobs, so that the solve is compiled once.
     def advance(now: _Refinement) -> _Refinement:
         newton = now.turn < 2
-        overlap = (curvature * centred(now.blend)) @ problem.Z + point.ridge * now.blend
+        overlap = (
+            problem.design.transpose_times(curvature.times(centred(now.blend)))
+            + point.ridge * now.blend
+        )
         rhs = jnp.where(newton, now.dual.gradient - target + now.turn * probe, overlap)
         rhs = jnp.where(rank > 0, rhs, 0)
         step = solve_on_support(problem, curvature, point.ridge, rank, rhs)
@@ -198,8 +203,9 @@ def _tighten(
         turn, none = 1 - pending.astype(jnp.int32), jnp.zeros_like(nearly_free)
         blank = _Refinement(dual, jnp.zeros(()), none, 0 * probe, turn)
         end = lax.while_loop(unfinished, advance, blank)
-        apart = curvature @ centred(end.blend) ** 2 + point.ridge @ end.blend**2
-        flatness = jnp.sum(curvature) / problem.mass
+        column = centred(end.blend)
+        apart = column @ curvature.times(column) + point.ridge @ end.blend**2
+        flatness = mass / problem.mass
         repeats = apart <= flatness * jnp.sum((2 * point.column_error * end.blend) ** 2)
         settled = nearly_free & (repeats | ~end.left_out)
         return jnp.fmin(gap, _bound(problem, point, end.dual, settled, end.unsettled)), ~pending

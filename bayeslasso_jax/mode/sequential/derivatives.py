@@ -28,13 +28,13 @@ def tangents(
     design, support = problem.design, rank > 0
 
     def stationarity(problem: Problem, lams: Array, l2: Array) -> tuple[Array, Array]:
-        residual = problem.residual(problem.linear_predictor(coef, intercept))
+        residual = problem.loss.residual(problem.linear_predictor(coef, intercept))
         penalty = problem.thresholds(lams) * jnp.sign(coef) + l2[..., None] * problem.ridge * coef
         total = jnp.where(problem.fit_intercept, jnp.sum(residual, -1), 0)
         return jnp.where(support, problem.design.transpose_times(residual) - penalty, 0), total
 
     in_coef, in_intercept = partial_jvp(stationarity, parameters, changes)
-    curvature = problem.curvature(problem.linear_predictor(coef, intercept))
+    curvature = jax.vmap(problem.loss.hessian)(problem.linear_predictor(coef, intercept))
     ridge = jnp.broadcast_to(l2[..., None] * problem.ridge, coef.shape)
     mean, mass = steps.profile(problem, curvature)
     mean = jnp.where(support, mean, 0)
@@ -42,7 +42,8 @@ def tangents(
     def hessian_times(x: Array) -> Array:
         x = jnp.where(support, x, 0)
         change = design.times(x) - jnp.sum(mean * x, -1, keepdims=True)
-        return jnp.where(support, design.transpose_times(curvature * change) + ridge * x, 0)
+        pull = jax.vmap(type(curvature).times)(curvature, change)
+        return jnp.where(support, design.transpose_times(pull) + ridge * x, 0)
 
     def solve(_: Any, rhs: Array) -> Array:
         each = jax.vmap(one_at_a_time_on_cpu(solve_on_support), (None, 0, 0, 0, 0))
@@ -56,7 +57,7 @@ def tangents(
 def variances(parameters: Parameters, coef: Array, eta: Array) -> Array:
     problem, lam, l2 = parameters
     (n, p), ridge = problem.design.shape, l2 * problem.ridge
-    design, mean, _ = steps.weighted_design(problem, problem.curvature(eta))
+    design, mean, _ = steps.weighted_design(problem, problem.loss.hessian(eta))
     rank = support_rank(*lax.stop_gradient((problem, lam, coef)))
     rows = problem.Z - mean
 

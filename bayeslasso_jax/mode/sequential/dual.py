@@ -16,6 +16,10 @@ def minimise(
     as soon as a step leaves the signs of β as they were.
     """
 
+    # A column without a ridge gets a slight one about where it is, which leaves the optimum alone.
+    slight = jnp.where(ridge > 0, 0, jnp.finfo(coef.dtype).eps ** 0.5)
+    ridge, gradient = ridge + slight, gradient + slight * coef
+
     def respond(slope: Array) -> Array:
         lower = jnp.where(positive, -jnp.inf, -thresholds)
         return (slope - jnp.clip(slope, lower, thresholds)) / ridge

@@ -5,8 +5,9 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.families.losses import Hessian
 from bayeslasso_jax.mode.problem import Problem
-from bayeslasso_jax.mode.steps import weighted_design
+from bayeslasso_jax.mode.steps import profile, weighted_design
 from bayeslasso_jax.numerics import linalg
 
 
@@ -38,7 +39,7 @@ def independent_factor(hessian: Array, wanted: Array) -> tuple[Array, Array]:
 
 
 def solve_on_support(
-    problem: Problem, curvature: Array, ridge: Array, rank: Array, rhs: Array
+    problem: Problem, curvature: Hessian, ridge: Array, rank: Array, rhs: Array
 ) -> Array:
     """Solve (AᵀA + diag(ridge)) x = rhs on the support, where A is ``weighted_design``."""
     n, p = problem.design.shape
@@ -46,7 +47,8 @@ def solve_on_support(
     def by_columns(size: int) -> Array:
         kind, members = lax.top_k(rank, size)
         if problem.gram is None:
-            gram = linalg.gram(weighted_design(problem.columns(members), curvature)[0])
+            part = problem.columns(members)
+            gram = curvature.gram(part.design, profile(part, curvature)[0])
         else:
             gram = problem.gram[members][:, members]
         hessian = linalg.add_diagonal(gram, ridge[members])
@@ -61,7 +63,8 @@ def solve_on_support(
 
     def by_rows() -> Array:
         design, _, _ = weighted_design(problem, curvature)
-        inverse = jnp.where(rank > 0, 1 / ridge, 0)
+        # The refinement removes the slight ridge that a column without one is given.
+        inverse = (rank > 0) / jnp.where(ridge > 0, ridge, jnp.finfo(rhs.dtype).eps ** 0.5)
         factor = linalg.cholesky(linalg.add_diagonal((design * inverse) @ design.T, 1.0))
 
         def refine(_: int, x: Array) -> Array:
@@ -77,5 +80,5 @@ def solve_on_support(
     branch = jnp.sum(count > jnp.array(sizes[:-1], int))
     if largest < p:
         branches.append(by_rows)
-        branch += (count > largest) & jnp.all(ridge > 0)
+        branch += (count > largest) & jnp.any(ridge > 0)
     return lax.switch(branch, branches)

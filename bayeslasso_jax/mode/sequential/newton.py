@@ -4,11 +4,14 @@ Such steps are needed only to find the support. Once it is right, ``polish`` fin
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.families.losses import Hessian
 from bayeslasso_jax.mode import steps
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.sequential import dual, tableau
@@ -25,7 +28,7 @@ class Model(NamedTuple):
     """The Hessian at ``eta`` with the intercept profiled out: a tableau, or its square root."""
 
     eta: Array
-    curvature: Array
+    curvature: Hessian
     mean: Array
     mass: Array
     hessian: tableau.Tableau | Array
@@ -50,12 +53,21 @@ class _Search(NamedTuple):
 
 def cold_start(problem: Problem, coef: Array, intercept: Array, use_dual: bool) -> Iterate:
     """Its model is infinitely far from here, so the first step builds a real one."""
-    (n, p), one = problem.Z.shape, jnp.ones_like(intercept)
-    eta, curvature, mean = jnp.full(n, jnp.inf * one), jnp.zeros(n), jnp.zeros(p)
-    hessian = jnp.zeros((n, p)) if use_dual else tableau.unswept(jnp.zeros((p, p)))
-    preconditioner = None if use_dual else Preconditioner.blank(problem.Z)
+    (n, p), one = problem.design.shape, jnp.ones_like(intercept)
+    eta, mean = jnp.full(n, jnp.inf * one), jnp.zeros(p)
+    curvature = _blank(lambda: problem.loss.hessian(eta))
+    hessian = (
+        tableau.unswept(jnp.zeros((p, p)))
+        if not use_dual
+        else _blank(lambda: curvature.root(problem.Z))
+    )
+    preconditioner = None if use_dual else Preconditioner.blank(problem.design)
     model = Model(eta, curvature, mean, one, hessian)
     return Iterate(coef, intercept, jnp.bool_(False), model, preconditioner)
+
+
+def _blank(make: Callable[[], Any]) -> Any:
+    return jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(make))
 
 
 def minimise(problem: Problem, lam: Array, l2: Array, start: Iterate) -> Iterate:
@@ -82,18 +94,23 @@ def minimise(problem: Problem, lam: Array, l2: Array, start: Iterate) -> Iterate
         # A loop that runs at most once, because XLA updates a loop's arrays in place.
         return lax.while_loop(lambda s: s.going & (s.taken == count), mend, search)
 
-    search = _Search(start, problem.Z @ start.coef + start.intercept, jnp.int32(0), jnp.bool_(True))
+    search = _Search(
+        start, problem.linear_predictor(start.coef, start.intercept), jnp.int32(0), jnp.bool_(True)
+    )
     advance = step if start.preconditioner is None else polish_or_step
     return lax.while_loop(lambda s: s.going, advance, search).at
 
 
 def _refresh(problem: Problem, ridge: Array, model: Model, eta: Array, keep: Array | bool) -> Model:
     def rebuild(_: tuple[Model, Array]) -> tuple[Model, Array]:
-        curvature = problem.curvature(eta)
-        design, mean, mass = steps.weighted_design(problem, curvature)
-        hessian: tableau.Tableau | Array = design
+        curvature = problem.loss.hessian(eta)
+        mean, mass = steps.profile(problem, curvature)
+        hessian: tableau.Tableau | Array
         if isinstance(model.hessian, tableau.Tableau):
-            hessian = tableau.unswept(linalg.add_diagonal(linalg.gram(design), ridge))
+            gram = curvature.gram(problem.design, mean)
+            hessian = tableau.unswept(linalg.add_diagonal(gram, ridge))
+        else:
+            hessian = curvature.root(problem.Z - mean)
         return Model(eta, curvature, mean, mass, hessian), jnp.bool_(False)
 
     stale = jnp.where(keep, False, steps.distance(problem, eta - model.eta) > _STALE)
@@ -108,9 +125,9 @@ def _step(
         _refresh(problem, ridge, search.at.model, eta, lenient),
         search.at.preconditioner,
     )
-    residual = problem.residual(eta)
+    residual = problem.loss.residual(eta)
     total = jnp.where(problem.fit_intercept, jnp.sum(residual), 0)
-    gradient = residual @ problem.Z - total * model.mean
+    gradient = problem.design.transpose_times(residual) - total * model.mean
     damping = problem.damping(model.curvature)
     rounding = problem.rounding(coef, intercept) * damping
     if isinstance(model.hessian, tableau.Tableau):

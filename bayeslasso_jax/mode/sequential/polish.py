@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.designs import Design
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.sequential.tableau import Tableau
 
@@ -18,16 +19,15 @@ _MAX_ITERATIONS = 24
 class Preconditioner(NamedTuple):
     """The intercept counts as one more column, the last."""
 
-    columns: Array
-    """Transposed, so that each row of this array is a column."""
+    columns: Design
     inverse: Array
     """Of the Hessian on the support, and zero elsewhere."""
     support: Array
 
     @classmethod
-    def blank(cls, Z: Array) -> "Preconditioner":
-        columns = jnp.pad(Z.T, ((0, 1), (0, 0)), constant_values=1)
-        return cls(columns, jnp.zeros((len(columns),) * 2), jnp.zeros(Z.shape[1], bool))
+    def blank(cls, design: Design) -> "Preconditioner":
+        p = design.shape[1]
+        return cls(design.with_ones(), jnp.zeros((p + 1, p + 1)), jnp.zeros(p, bool))
 
     def renew(self, hessian: Tableau, mean: Array, variance: Array) -> "Preconditioner":
         """Put back the intercept, of this ``variance``, into a Hessian that has it profiled out."""
@@ -65,7 +65,7 @@ def polish(
 ) -> Polished:
     """Descend from (coef, intercept, eta), until a sign flips or another variable wants in."""
     coef, intercept, eta = start
-    curvature = problem.curvature(eta)
+    curvature = problem.loss.hessian(eta)
     damping = problem.damping(curvature)
     rounding = problem.rounding(coef, intercept) * damping
     # A ridge shrinks the energy that a given gradient has, and the certificate reads the gradient.
@@ -80,14 +80,16 @@ def polish(
 
     def iterate(now: _Descent) -> _Descent:
         gradient = (
-            preconditioner.columns @ problem.residual(now.eta) - penalty_slope - ridge * now.point
+            preconditioner.columns.transpose_times(problem.loss.residual(now.eta))
+            - penalty_slope
+            - ridge * now.point
         )
         halted = jnp.any((problem.penalty.dual_norm(gradient) > limits) | (signs * now.point < 0))
         steepest = preconditioner.inverse @ gradient
         energy = gradient @ steepest
         direction = steepest + energy / now.energy * now.direction
-        change = direction @ preconditioner.columns
-        bend = change @ (curvature * change) + direction @ (ridge * direction)
+        change = preconditioner.columns.times(direction)
+        bend = change @ curvature.times(change) + direction @ (ridge * direction)
         length = jnp.where(energy > enough, energy / bend, 0)
         point, eta = now.point + length * direction, now.eta + length * change
         return _Descent(point, eta, direction, energy, halted, now.steps + 1)

@@ -8,7 +8,7 @@ from jax import Array
 
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.inputs import blurring, checks
-from bayeslasso_jax.inputs.data import as_matrix, as_outcome
+from bayeslasso_jax.inputs.data import as_matrix
 from bayeslasso_jax.inputs.labels import column_names, match_rows, row_index
 from bayeslasso_jax.numerics.tracing import precise
 from bayeslasso_jax.posterior.density.joint import joint, sample_parameters
@@ -66,7 +66,7 @@ def model(
     """
     likelihood, names = get_family(family), column_names(X)
     y, X = match_rows("y", y, row_index(X)), as_matrix(X)
-    y = y if y is None else as_outcome(y, len(X), likelihood)
+    y = y if y is None else likelihood.read(y, len(X), None, "y")[0]
     if fit_intercept:
         blurring.refuse_before_rounding("X", X, names)
         blurring.refuse_before_rounding("y", () if y is None else y)

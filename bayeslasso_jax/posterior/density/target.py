@@ -162,7 +162,7 @@ def read_request(
     """Refuse, before any sampling, whatever can be seen to have no proper posterior."""
     likelihood, names = get_family(family), names or column_names(X)
     given, prior = prior, read_prior(prior, column_names(X) or names)
-    data = as_data(
+    data, likelihood = as_data(
         X.as_array() if isinstance(X, Design) else X, y, likelihood, fit_intercept, prior.weights
     )
     n, p = data.X.shape

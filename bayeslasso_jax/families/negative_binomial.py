@@ -1,0 +1,80 @@
+"""Counts that vary more than Poisson ones."""
+
+from typing import Any
+
+import numpyro.distributions as dist
+import scipy.special
+from jax import Array
+
+from bayeslasso_jax.families.counts import Counts, capped_exp
+from bayeslasso_jax.numerics.arrays import gammaln, sigmoid, softplus, xp
+
+_STIRLING_FROM = 15
+
+
+class NegativeBinomial(Counts):
+    """y is a count with mean μ = exp(eta) and variance μ + dispersion · μ².
+
+    ``family="negative_binomial"`` means this.
+
+    Args:
+        dispersion: a positive number, or None to learn it; its square root then has an
+            Exponential(1) prior. The mode needs a number.
+
+    Example:
+        >>> float(NegativeBinomial(0.5).variance(0.0, 1.0))
+        1.5
+    """
+
+    dispersion: Any = None
+
+    outcomes = 'a whole number, 0 or more, for family="negative_binomial"'
+    positive_parameters = ("dispersion",)
+
+    def hyperpriors(self) -> dict[str, dist.Distribution]:
+        if self.dispersion is not None:
+            return {}
+        return {"dispersion": dist.Weibull(1.0, 0.5, validate_args=False)}
+
+    def loss(self, y: Array, eta: Array) -> Array:
+        shift, seen = xp.log(self.dispersion), xp.where(y > 0, y, 1)
+        rise = softplus(-eta - shift) - xp.log1p(1 / (self.dispersion * seen))
+        fall = softplus(eta + shift) - xp.log1p(self.dispersion * y)
+        return xp.maximum(y * rise + fall / self.dispersion, 0)
+
+    def distribution(self, eta: Array, sigma: Any) -> dist.Distribution:
+        return dist.NegativeBinomial2(capped_exp(eta), 1 / self.dispersion, validate_args=False)
+
+    def residual(self, y: Array, eta: Array) -> Array:
+        odds = eta + xp.log(self.dispersion)
+        return y * sigmoid(-odds) - sigmoid(odds) / self.dispersion
+
+    def curvature(self, y: Array, eta: Array) -> Array:
+        odds = eta + xp.log(self.dispersion)
+        return (y + 1 / self.dispersion) * sigmoid(odds) * sigmoid(-odds)
+
+    def log_density(self, y: Array, eta: Array, sigma: Any) -> Array:
+        size = 1 / self.dispersion
+        rest = y * eta - (y + size) * softplus(eta + xp.log(self.dispersion)) - gammaln(y + 1)
+        return _log_rising_ratio(y, size) + rest
+
+    def variance(self, eta: Array, sigma: Any) -> Any:
+        mean = capped_exp(eta)
+        return mean * (1 + self.dispersion * mean)
+
+    def _cdf(self, count: Any, mean: Any) -> Any:
+        odds = self.dispersion * mean
+        return scipy.special.betaincc(count + 1, 1 / self.dispersion, odds / (1 + odds))
+
+
+def _log_rising_ratio(y: Array, size: Any) -> Array:
+    """log Γ(y + size) − log Γ(size) − y log size, which Stirling's series gives without loss."""
+
+    def remainder(x: Array) -> Array:
+        square = x**-2
+        return (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / x
+
+    large, small = xp.maximum(size, _STIRLING_FROM), xp.minimum(size, _STIRLING_FROM)
+    series = (y + large - 0.5) * xp.log1p(y / large) - y + remainder(y + large) - remainder(large)
+    direct = gammaln(y + small) - gammaln(small) - y * xp.log(small)
+    return xp.where(size > _STIRLING_FROM, series, direct)
