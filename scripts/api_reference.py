@@ -20,6 +20,7 @@ from bayeslasso_jax.posterior.questions.leave_one_out import Loo
 from bayeslasso_jax.posterior.questions.prediction import Prediction
 from bayeslasso_jax.posterior.questions.selection import Selection
 from bayeslasso_jax.posterior.questions.summary import Summary
+from bayeslasso_jax.posterior.questions.survival import SurvivalCurves
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 INTRODUCTION = """\
@@ -51,7 +52,8 @@ INTERNAL = {
     *("for_columns", "resolve", "exchangeable", "log_hyperprior", "in_units", "within_bounds"),
     *("fixed_numbers", "follows_noise", "hyperpriors", "unit_given", "inclusion_given"),
     *("null_weight", "learns_slab", "default_expected_effects"),
-    *("can_augment", "is_discrete", "standardised", "centred"),
+    *("can_augment", "is_discrete", "standardised", "centred", "suits_gibbs", "unread"),
+    *("at_draws", "codes_of", "subset", "padded", "with_ones", "transpose_times_in_blocks"),
 }
 """Methods that other modules of the package call."""
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n((?:(?: .*)?\n)*)", re.MULTILINE)
@@ -69,7 +71,16 @@ def exported(module: ModuleType, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def result_types() -> dict[str, type]:
     found = [value for module in (mode, tuning, brownian) for _, value in exported(module)]
-    found += [bayeslasso_jax.Posterior, Summary, Prediction, Loo, KFold, Evidence, Selection]
+    found += [
+        bayeslasso_jax.Posterior,
+        Summary,
+        Prediction,
+        SurvivalCurves,
+        Loo,
+        KFold,
+        Evidence,
+        Selection,
+    ]
     return {value.__name__: value for value in found if fields(value)}
 
 

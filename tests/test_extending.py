@@ -195,8 +195,6 @@ def test_counts_need_only_the_three_methods():
         np.testing.assert_allclose(abs(gradient).max(1), path.lams, rtol=1e-7)
     with pytest.raises(ValueError, match="nothing to fit"):
         bl.lasso(X, 0 * y, 1.0, family=Poisson())
-    with pytest.raises(ValueError, match="augment"):
-        bl.sample(KEY, X, y, family=Poisson(), method="gibbs")
 
     posterior = bl.sample(KEY, X[:, :2], y, family=Poisson())
     mean = np.exp(np.asarray(posterior.coef @ X[:, :2].T + posterior.intercept[..., None]))
@@ -206,8 +204,7 @@ def test_counts_need_only_the_three_methods():
     prediction = posterior.predict(prob=0.8)
     covered = stats.poisson.cdf([prediction.lower - 1, prediction.upper], prediction.mean)
     assert np.all(covered[0] < 0.13) and np.all(covered[1] > 0.87) and np.all(covered[1] < 0.97)
-    with pytest.raises(ValueError, match="canonical"):
-        posterior.select()
+    assert 0 in posterior.select().indices
 
 
 @pytest.mark.parametrize("method", [None, pytest.param("nuts", marks=slow)])

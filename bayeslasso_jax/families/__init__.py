@@ -7,6 +7,7 @@ from bayeslasso_jax.families.gaussian import Gaussian
 from bayeslasso_jax.families.multinomial import Multinomial
 from bayeslasso_jax.families.negative_binomial import NegativeBinomial
 from bayeslasso_jax.families.poisson import Poisson
+from bayeslasso_jax.families.student_t import StudentT
 
 __all__ = [
     "Binomial",
@@ -17,6 +18,7 @@ __all__ = [
     "Multinomial",
     "NegativeBinomial",
     "Poisson",
+    "StudentT",
 ]
 
 _NAMED: dict[str, Family] = {
@@ -24,6 +26,7 @@ _NAMED: dict[str, Family] = {
     "binomial": Binomial(),
     "poisson": Poisson(),
     "negative_binomial": NegativeBinomial(),
+    "student_t": StudentT(),
     "multinomial": Multinomial(),
     "cox": Cox(),
 }

@@ -37,6 +37,7 @@ class Family(Pytree, abc.ABC):
         has_intercept, has_independent_rows, has_one_eta_per_row, num_classes: what sets Cox's model
             and the multinomial apart.
         positive_parameters: the names of the parameters that must be positive.
+        augments_weights: whether ``augment`` also takes ``weights``, the powers of the densities.
         augments_means: whether ``augment`` and ``log_density`` also take a y between the outcomes,
             the latter being linear in it. The evidence needs that, or least squares.
         latent_variance: the variance of the noise on the scale of eta, over σ² if there is a σ. It
@@ -55,6 +56,7 @@ class Family(Pytree, abc.ABC):
     has_one_eta_per_row: ClassVar[bool] = True
     num_classes: ClassVar[int | None] = None
     positive_parameters: ClassVar[tuple[str, ...]] = ()
+    augments_weights: ClassVar[bool] = False
     augments_means: ClassVar[bool] = False
     latent_variance: ClassVar[float] = 1.0
     step_bound: ClassVar[float] = 0.25
@@ -88,6 +90,11 @@ class Family(Pytree, abc.ABC):
     def hyperpriors(self) -> dict[str, Distribution]:
         """The priors of the parameters that are None, by name. ``sample`` learns those."""
         return {}
+
+    def fixed_numbers(self) -> list[Any]:
+        """The least entry of each parameter that is given and must be positive."""
+        values = (getattr(self, name) for name in self.positive_parameters)
+        return [xp.min(xp.asarray(value)) for value in values if value is not None]
 
     def replace(self, **parameters: Any) -> "Family":
         return dataclasses.replace(self, **parameters)  # type: ignore[type-var]
@@ -187,7 +194,8 @@ class Family(Pytree, abc.ABC):
     def augment(self, key: Array, y: Array, eta: Array, sigma: Array) -> tuple[Array, Array]:
         """Optional: draw precisions ω, and outcomes that given them are N(eta, σ²/ω).
 
-        With this the Gibbs sampler can be used. Without it ``sample`` uses NUTS.
+        Without it, the Gibbs sampler corrects a Gaussian approximation. That needs a convex loss
+        and no σ; any other family is left to NUTS.
         """
         raise NotImplementedError
 
@@ -196,13 +204,21 @@ class Family(Pytree, abc.ABC):
         support: Any = self.distribution(np.zeros(()), np.ones(())).support  # type: ignore[arg-type]
         return support.is_discrete
 
-    def can_augment(self) -> bool:
+    def can_augment(self, weighted: bool = False) -> bool:
         """Whether the likelihood is Gaussian, or becomes so given latent variables."""
-        return self.is_least_squares or type(self).augment is not Family.augment
+        has_method = type(self).augment is not Family.augment
+        return self.is_least_squares or (has_method and (self.augments_weights or not weighted))
+
+    def suits_gibbs(self, weighted: bool = False) -> bool:
+        return self.can_augment(weighted) or (self.is_convex and not self.has_noise)
+
+    def unread(self, y: Any) -> tuple[Any, "Family"]:
+        """What a caller would pass, for outcomes that have been through ``read``."""
+        return y, self
 
 
 class CanonicalFamily(Family):
-    """A family whose residual is y − mean(eta). ``Posterior.select`` needs one."""
+    """A family whose residual is y − mean(eta)."""
 
     @abc.abstractmethod
     def link(self, mean: Array) -> Array:

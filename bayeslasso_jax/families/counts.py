@@ -22,6 +22,9 @@ class Counts(Family):
     degenerate_outcomes = "only zeros"
     step_bound = 1.0
 
+    def is_discrete(self) -> bool:
+        return True
+
     def mean(self, eta: Array) -> Array:
         return capped_exp(eta)
 

@@ -1,6 +1,7 @@
 """Times to an event, some of them censored, under proportional hazards."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array
 
 from bayeslasso_jax.families.base import Family
 from bayeslasso_jax.families.losses import Loss
-from bayeslasso_jax.families.risk_sets import EVENT, TIME, PartialLikelihood
+from bayeslasso_jax.families.risk_sets import EVENT, RANK, STRATUM, TIME, PartialLikelihood
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.pytrees import static
@@ -43,6 +44,7 @@ class Cox(Family):
     outcomes = 'a time of 0 or more, then 0 or 1, for family="cox"'
     degenerate_outcomes = "no events"
     has_intercept = has_independent_rows = False
+    latent_variance = math.pi**2 / 6
     step_bound = 0.5
 
     def read(self, y: Any, n: int, index: Any, name: str) -> tuple[Any, Family]:
@@ -81,6 +83,9 @@ class Cox(Family):
         except TypeError as error:
             raise ValueError("strata must be labels of one kind, with none missing") from error
         return codes, tuple(levels.tolist())
+
+    def unread(self, y: Any) -> tuple[Any, Family]:
+        return y[:, np.array([RANK, EVENT])], Cox(self.ties, y[:, STRATUM])
 
     def codes_of(self, strata: Any, n: int) -> np.ndarray:
         """The strata of new rows, numbered as the fitted ones were."""

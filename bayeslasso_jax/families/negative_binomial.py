@@ -43,7 +43,7 @@ class NegativeBinomial(Counts):
         return xp.maximum(y * rise + fall / self.dispersion, 0)
 
     def distribution(self, eta: Array, sigma: Any) -> dist.Distribution:
-        return dist.NegativeBinomial2(capped_exp(eta), 1 / self.dispersion, validate_args=False)
+        return _Law(eta, self.dispersion)
 
     def residual(self, y: Array, eta: Array) -> Array:
         odds = eta + xp.log(self.dispersion)
@@ -65,6 +65,19 @@ class NegativeBinomial(Counts):
     def _cdf(self, count: Any, mean: Any) -> Any:
         odds = self.dispersion * mean
         return scipy.special.betaincc(count + 1, 1 / self.dispersion, odds / (1 + odds))
+
+
+class _Law(dist.NegativeBinomial2):
+    """NumPyro's own density loses its digits as the dispersion falls."""
+
+    pytree_data_fields = ("eta",)
+
+    def __init__(self, eta: Array, dispersion: Any) -> None:
+        self.eta = eta
+        super().__init__(capped_exp(eta), 1 / dispersion, validate_args=False)
+
+    def log_prob(self, value: Any) -> Array:
+        return NegativeBinomial(1 / self.concentration).log_density(value, self.eta, 1.0)
 
 
 def _log_rising_ratio(y: Array, size: Any) -> Array:

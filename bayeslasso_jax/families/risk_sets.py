@@ -152,10 +152,14 @@ class PartialLikelihood(Loss):
         """The loss of all the rows less that of the others (Verweij and van Houwelingen 1993)."""
         return self.value(eta) - self.reweighted(xp.where(mask, 0, self.weights)).value(eta)
 
-    def log_baseline(self, eta: Array) -> Array:
-        """The log of the cumulative hazard of eta = 0, at each row's time."""
+    def log_baseline(self, eta: Array, counts: Any = None) -> Array:
+        """The log of the cumulative hazard of eta = 0, at each row's time.
+
+        Gamma draws in place of the ``counts`` of ``sets`` make it a draw from its posterior.
+        """
         sets, risks = self.sets, self.risks(eta)
-        hazard = running_sum(risks.decay, sets.counts / risks.denominators(), reverse=True)
+        jumps = (sets.counts if counts is None else counts) / risks.denominators()
+        hazard = running_sum(risks.decay, jumps, reverse=True)
         return (xp.log(hazard[..., sets.first]) - risks.level)[..., sets.places]
 
 

@@ -181,6 +181,7 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
         & xp.all(family.admits(data.y) & (weights >= 0))
         & xp.all(inputs.penalty_weights >= 0)
         & (total > 0)
+        & xp.all(xp.array([1.0, *family.fixed_numbers()]) > 0)
         & ~family.is_degenerate(data.y, weights)
         & (offset is None or xp.all(abs(offset) <= LARGEST_OFFSET))
     )

@@ -13,7 +13,8 @@ from bayeslasso_jax.numerics import precision
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced
-from bayeslasso_jax.posterior.density.target import Request, Target, prepare, read_request
+from bayeslasso_jax.posterior.density.request import Request, read_request
+from bayeslasso_jax.posterior.density.target import Target, prepare
 from bayeslasso_jax.posterior.density.whitening import NEEDS_GIBBS
 from bayeslasso_jax.posterior.gibbs.strategies import read_strategy
 from bayeslasso_jax.posterior.result import Model, Posterior, collect
@@ -37,6 +38,8 @@ def sample(
     family: str | Family = "gaussian",
     fit_intercept: bool = True,
     *,
+    offset: Any = None,
+    sample_weight: Any = None,
     num_chains: int = 4,
     num_warmup: int = 500,
     num_samples: int = 1000,
@@ -47,7 +50,7 @@ def sample(
     progress: bool | None = False,
     feature_names: Any = None,
 ) -> Posterior:
-    """Draw from the posterior of y ~ N(c + Xβ, σ²), or of the logistic model. c is never shrunk.
+    """Draw from the posterior of y ~ N(c + Xβ, σ²), or of another family. c is never shrunk.
 
     A direct call computes in float64. Under ``jit`` and ``vmap`` it follows JAX's precision, and a
     failure gives NaN draws and a ``status``. To differentiate a mean, use ``expectation``.
@@ -55,20 +58,24 @@ def sample(
     Args:
         key: a JAX random key.
         X: the predictors, shape (n, p). A frame's column names are kept.
-        y: the outcomes, shape (n,).
+        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
         prior: one of ``priors``. The default is free of units: ``priors.Laplace()`` for up to 15
             columns with over twice as many rows, and otherwise ``priors.LaplacePlusSparse()``.
         sigma2: the noise variance if it is known, a NumPyro ``InverseGamma``, "jeffreys" for
             p(σ²) ∝ 1/σ², or None for a weak and proper default.
         method: "gibbs" or "nuts". Both draw from the same posterior. Gibbs is far faster, and is
-            the default unless the family cannot be augmented.
-        family: "gaussian", "binomial", or a ``families.Family``.
+            the default for every built-in family.
+        family: "gaussian", "student_t", "binomial", "poisson", "negative_binomial", "cox", or a
+            ``families.Family``.
         fit_intercept: whether to include c.
+        offset: a known term of each row's linear predictor, such as the log of an exposure.
+        sample_weight: how many times each row counts. Not normalised: larger weights give a
+            narrower posterior.
         num_chains: outside a trace they share the CPU's cores.
         num_warmup: sweeps of each chain that tune it and are dropped.
         num_samples: draws kept from each chain.
         thin: sweeps per draw kept; by default 1, but 4 of the cheap "coordinate" sweeps, and 2
-            "kernel" sweeps for a binomial outcome; and three times that for the horseshoe.
+            "kernel" sweeps for other than Gaussian; and three times that for the horseshoe.
         strategy: how Gibbs draws β: "gram" (a p × p factorisation), "kernel" (n × n) or
             "coordinate" (none). By default it is chosen from n and p.
         target_accept: the acceptance rate that NUTS tunes to; higher means smaller steps.
@@ -95,7 +102,8 @@ def sample(
         checks.require_count(name, value, least)
     key = checks.as_key(key)
     names = labels.read_names("feature_names", feature_names, labels.column_names(X))
-    request = refuse_derivatives(read_request(X, y, prior, sigma2, family, fit_intercept, names))
+    request = read_request(X, y, prior, sigma2, family, fit_intercept, names, offset, sample_weight)
+    request = refuse_derivatives(request)
     shape = request.data.X.shape
     kind = _read_method(
         method, request, shape, strategy, target_accept, num_warmup, keep_local_scales
@@ -116,15 +124,17 @@ def refit(posterior: Posterior, num_samples: int, kept: np.ndarray) -> Posterior
 
     A small problem keeps its padded shape and its chains, so that nothing is compiled again.
     """
-    data, family, prior, noise, layout = precision.on_host(posterior.model.request)
-    X, y = np.asarray(data.X, np.float64), np.asarray(data.y, np.float64)
+    data, family, prior, noise, layout, weights = precision.on_host(posterior.model.request)
+    X, by_row = np.asarray(data.X, np.float64), (data.y, data.offset_for(family), weights)
+    y, offset, weights = jax.tree.map(lambda x: np.asarray(x, np.float64)[kept], by_row)
+    y, family = family.unread(y)
     small, num_warmup = X.size <= _SMALL, min(num_samples, 250)
     chains = min(max(len(posterior.coef), 2), 4) if small else 2
     lengths = Lengths(chains, num_warmup, -(-2 * num_samples // chains), None)
     with precision.direct_call():
         key = jax.random.fold_in(posterior.chains.keys[0], 2**31 + np.argmin(kept))
-        model = prior, noise, family, layout.fit_intercept
-        request = read_request(X[kept], y[kept], *model, posterior.names)
+        model = prior, noise, family, layout.centred
+        request = read_request(X[kept], y, *model, posterior.names, offset, weights)
         shape = X.shape if small else request.data.X.shape
         kind = _read_method(None, request, shape, None, None, num_warmup, False)
         rows = len(posterior.chains.sampler.target.y) if small else 0
@@ -174,9 +184,9 @@ def _read_method(
 ) -> Method:
     (n, p), family = shape, request.family
     if method is None:
-        method = "gibbs" if family.can_augment() or strategy else "nuts"
+        method = "gibbs" if family.suits_gibbs(request.weighted) or strategy else "nuts"
     if method == "gibbs" and target_accept is None:
-        return ByGibbs(read_strategy(strategy, n, p, family), num_warmup)
+        return ByGibbs(read_strategy(strategy, n, p, request), num_warmup)
     if method != "nuts" or strategy is not None:
         raise ValueError(
             'method must be "gibbs", which takes strategy, or "nuts", which takes target_accept; '

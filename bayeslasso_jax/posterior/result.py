@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax.inputs import blurring, checks, labels
-from bayeslasso_jax.inputs.data import Data, as_matrix
+from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.inputs.data import Data
 from bayeslasso_jax.numerics import precision, pytrees
 from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_failure
 from bayeslasso_jax.numerics.tracing import is_traced
-from bayeslasso_jax.posterior.density.target import Coordinates, Request, prepare
+from bayeslasso_jax.posterior.density.request import Request
+from bayeslasso_jax.posterior.density.target import Coordinates, prepare
 from bayeslasso_jax.posterior.questions import (
     evidence,
     explained,
@@ -36,6 +37,7 @@ from bayeslasso_jax.posterior.questions.summary import (
     screen,
     summarise,
 )
+from bayeslasso_jax.posterior.questions.survival import SurvivalCurves, SurvivalDraws
 from bayeslasso_jax.posterior.sampling import driver
 from bayeslasso_jax.priors import Prior
 
@@ -72,8 +74,9 @@ class Posterior:
             scale.
         diverging: whether NUTS diverged on the way to each draw.
         status: a ``Status``. Under a trace, anything but OK comes with NaN.
-        latent: by name, any extra draws that the prior reports. The sparse priors give
-            ``included`` and ``share``, and ``LaplacePlusSparse`` also ``slab_scale``.
+        latent: by name, any extra draws. The sparse priors give
+            ``included`` and ``share``, and ``LaplacePlusSparse`` also ``slab_scale``. A family's
+            learned ``dispersion`` or ``df`` is here too.
         names: the columns' names, or None.
         thin: sweeps per draw.
         model, shifted_intercept, chains, remainders: internal; what the methods work from.
@@ -131,13 +134,18 @@ class Posterior:
         return draws + np.asarray(self.remainders[name]) if name in self.remainders else draws
 
     def scalars(self) -> dict[str, np.ndarray]:
-        """Those of the intercept, sigma and the scale that were sampled."""
+        """The intercept, sigma, the scale and the family's parameters, where they were sampled."""
         sampled = {
             "intercept": self.model.coordinates.layout.fit_intercept,
             "sigma": self.chains.sampler.target.noise.known is None,
             "scale": self.prior.learns_scale,
         }
-        return {name: self.unrounded(name) for name, wanted in sampled.items() if wanted}
+        own = {name: self.unrounded(name) for name, wanted in sampled.items() if wanted}
+        return own | self._family_parameters()
+
+    def _family_parameters(self) -> dict[str, np.ndarray]:
+        names = self.model.request.family.hyperpriors()
+        return {name: np.asarray(self.latent[name], np.float64) for name in names}
 
     def summary(self, prob: float = 0.95) -> Summary:
         """Mean, sd, central interval, R-hat and ESS of everything, and whether the chains mixed.
@@ -151,28 +159,45 @@ class Posterior:
         summary = summarise(*self._for_verdict(), prob)
         return dataclasses.replace(summary, prior=type(self.prior).__name__)
 
-    def predict(self, X: Any = None, prob: float = 0.95) -> prediction.Prediction:
+    def predict(
+        self, X: Any = None, prob: float = 0.95, *, offset: Any = None
+    ) -> prediction.Prediction:
         """The posterior mean for each row, with intervals.
 
         Args:
             X: the rows; by default, those fitted. A frame's columns are matched by name.
             prob: the probability in each interval.
+            offset: that of the rows. If the fit had one, new rows need it.
 
         Returns:
             A ``Prediction``.
         """
-        draws = self.host_draws()
-        rows = draws.X
-        if X is not None:
-            X = labels.match_columns("X", X, self.names)
-            rows = as_matrix(X, "X", draws.X.shape[1])
-            blurring.in_prediction("X", rows, draws.coef.mean(0), self.names)
-            rows = np.asarray(rows, np.float64)
-            checks.require_finite_columns(rows, labels.column_names(X))
-            rows = rows - draws.x_shift
-        result = prediction.predict(draws, rows, prob)
+        result = prediction.predict(self._for_rows(self.host_draws(), X, offset), prob)
         self.warn_unless_mixed()
         return result
+
+    def survival(
+        self, X: Any, times: Any, strata: Any = None, offset: Any = None, prob: float = 0.95
+    ) -> SurvivalCurves:
+        """For Cox's model, each row's probability of having no event up to each time.
+
+        Args:
+            X, offset, prob: as for ``predict``.
+            times: where to read the curves. They stay level after the last time that was fitted.
+            strata: the rows' labels, if the fit had strata.
+
+        Returns:
+            ``SurvivalCurves``, whose intervals allow for the uncertain baseline hazard.
+        """
+        if not isinstance(draws := self.host_draws(), SurvivalDraws):
+            raise ValueError('Only a fit with family="cox" has survival curves')
+        strata = labels.match_rows("strata", strata, labels.row_index(X))
+        result = draws.curves(self._for_rows(draws, X, offset), times, strata, prob)
+        self.warn_unless_mixed()
+        return result
+
+    def _for_rows(self, draws: Draws, X: Any, offset: Any) -> Draws:
+        return prediction.for_new_rows(draws, X, offset, self.names, self.data.offset is not None)
 
     def loo(self) -> leave_one_out.Loo:
         """Leave-one-out predictive density by PSIS, with its diagnostic.
@@ -404,12 +429,22 @@ class Posterior:
 
     def host_draws(self) -> Draws:
         self._require_single()
-        if any(np.ndim(leaf) for leaf in jax.tree.leaves(self.chains.sampler.target.family)):
+        data, family, _, _, layout, weights = precision.on_host(self.model.request)
+        if any(np.ndim(leaf) for leaf in jax.tree.leaves(family)):
             raise ValueError("This method needs a family whose parameters are single numbers")
+        family = family.replace(**{k: x.ravel() for k, x in self._family_parameters().items()})
         coef, intercept, sigma = map(self.unrounded, ("coef", "shifted_intercept", "sigma"))
-        flat = coef.reshape(sigma.size, -1), intercept.ravel(), sigma.ravel()
-        data = (np.asarray(x, np.float64) for x in self.data[:4])
-        return Draws(*flat, len(sigma), self.chains.sampler.target.family, *data)
+        coef, intercept, n = coef.reshape(sigma.size, -1), intercept.ravel(), len(data.y)
+        X, y, *shifts = (np.asarray(x, np.float64) for x in data[:4])
+        offset = np.zeros(n) + (0 if data.offset is None else data.offset)
+        weights = np.ones(n) * (1 if weights is None else weights)
+        y = y + offset if family.is_location else y
+        if layout.centred and not layout.fit_intercept:
+            intercept = -coef @ np.average(X, 0, weights) - np.average(offset, 0, weights)
+        kind = Draws if family.has_independent_rows else SurvivalDraws
+        return kind(
+            coef, intercept, sigma.ravel(), len(sigma), family, X, y, offset, weights, *shifts
+        )
 
 
 def collect(
@@ -418,7 +453,11 @@ def collect(
     """Assemble the result. A failure raises, or under a trace turns every draw into NaN."""
     data = model.data
     status, intercept = _conclude(
-        data.x_shift, data.y_shift, chains, record.coef, record.shifted_intercept
+        data.x_shift * model.request.family.has_intercept,
+        data.y_shift,
+        chains,
+        record.coef,
+        record.shifted_intercept,
     )
     raise_on_failure(status)
     if is_traced(status):

@@ -15,7 +15,7 @@ from bayeslasso_jax.families import get_family
 from bayeslasso_jax.mode.cross_validation import CrossValidation, cross_validate
 from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError
 from bayeslasso_jax.posterior import Posterior, sample
-from bayeslasso_jax.posterior.density.target import default_prior
+from bayeslasso_jax.posterior.density.request import default_prior
 from bayeslasso_jax.posterior.questions.selection import Selection
 from bayeslasso_jax.posterior.questions.summary import MAX_R_HAT, MIN_ESS_PER_CHAIN, Summary
 from bayeslasso_jax.report.performance import Performance, held_out_performance

@@ -15,7 +15,8 @@ from bayeslasso_jax.numerics.tracing import is_traced, precise
 from bayeslasso_jax.posterior import Posterior, sample
 from bayeslasso_jax.posterior.density.joint import joint
 from bayeslasso_jax.posterior.density.noise import default_noise
-from bayeslasso_jax.posterior.density.target import Request, read_request, resolve_prior
+from bayeslasso_jax.posterior.density.request import Request, read_request
+from bayeslasso_jax.posterior.density.target import resolve_prior
 from bayeslasso_jax.priors import Prior
 
 _NUMBERS_AT_ONCE = 2**22
@@ -31,6 +32,8 @@ def expectation(
     *,
     family: str | Family = "gaussian",
     fit_intercept: bool = True,
+    offset: Any = None,
+    sample_weight: Any = None,
     method: str | None = None,
     num_chains: int = 4,
     num_warmup: int = 500,
@@ -45,7 +48,7 @@ def expectation(
     """The posterior mean of ``f(coef)``, which may be any pytree of arrays.
 
     JAX can differentiate it, to any order, in the prior's scale or hyperprior, its weights, sigma2,
-    X, y and whatever ``f`` closes over; ``f`` itself need not be differentiable in ``coef``. The
+    the data and whatever ``f`` closes over; ``f`` need not be differentiable in ``coef``. The
     draws are held fixed and weighted by their joint density over its present value. Those weights
     are all equal, and their derivative gives the covariance identity. Derivatives have Monte Carlo
     error as the mean does, and usually more. Outside ``jit`` and ``vmap``, chains that have not
@@ -53,8 +56,8 @@ def expectation(
 
     Args:
         f: a function of one vector of coefficients.
-        key, X, y, prior, sigma2, family, fit_intercept, method, num_chains, num_warmup,
-            num_samples, thin, strategy, target_accept, keep_local_scales, progress,
+        key, X, y, prior, sigma2, family, fit_intercept, offset, sample_weight, method, num_chains,
+            num_warmup, num_samples, thin, strategy, target_accept, keep_local_scales, progress,
             feature_names: as for ``sample``.
 
     Returns:
@@ -81,15 +84,16 @@ def expectation(
         "progress": progress,
         "feature_names": feature_names,
     }
-    if not is_traced((arguments, family)):
-        posterior = sample(key, *arguments, **options)
+    if not is_traced((arguments, family, offset, sample_weight)):
+        posterior = sample(key, *arguments, offset=offset, sample_weight=sample_weight, **options)
         weights = jnp.full(posterior.sigma.size, 1 / posterior.sigma.size)
     else:
-        request = read_request(*arguments, family, fit_intercept)
+        request = read_request(*arguments, family, fit_intercept, None, offset, sample_weight)
         options["keep_local_scales"] = request.prior.local_scale() is not None
         fixed = jax.tree.map(lambda x: lax.stop_gradient(x) if is_traced(x) else x, request)
-        options["family"] = fixed.family
-        posterior = sample(key, fixed.data.X, fixed.data.y, fixed.prior, fixed.noise, **options)
+        y, options["family"] = fixed.family.unread(fixed.data.y)
+        options |= {"offset": fixed.data.offset_for(fixed.family), "sample_weight": fixed.weights}
+        posterior = sample(key, fixed.data.X, y, fixed.prior, fixed.noise, **options)
         weights = _weights(request, posterior)
     if not is_traced(posterior):
         posterior.warn_unless_mixed()
@@ -105,12 +109,17 @@ def _average(weights: Array, values: Array) -> Array:
 @compiled()
 def _weights(request: Request, posterior: Posterior) -> Array:
     (X, y, *_), family, layout = request.data, request.family, request.layout
-    prior = resolve_prior(X, request.prior, family, layout.fit_intercept)
-    noise = request.noise or default_noise(y, X.shape[1], layout.fit_intercept)
+    prior = resolve_prior(X, request.prior, family, layout.centred, request.weights)
+    noise = request.noise or default_noise(y, X.shape[1], layout.centred, request.weights)
+    offset = request.data.offset_for(family)
     # A column that is left out has no density, as one that is not shrunk has none.
     prior = prior.replace(weights=jnp.where(prior.weights < jnp.inf, prior.weights, 0))
 
-    laws = prior.hyperpriors() | ({"scale": prior.scale} if prior.learns_scale else {})
+    laws = (
+        prior.hyperpriors()
+        | family.hyperpriors()
+        | ({"scale": prior.scale} if prior.learns_scale else {})
+    )
     numbers = posterior.latent | {"scale": posterior.scale}
 
     def log_joint(draw: tuple) -> Array:
@@ -122,8 +131,9 @@ def _weights(request: Request, posterior: Posterior) -> Array:
             free = lax.stop_gradient(to_support.inv(numbers[name]))
             sites[name] = to_support(free)
             jacobian += to_support.log_abs_det_jacobian(free, sites[name])
-        model = (prior, noise, family, lambda coef: X @ coef, y)
-        return jacobian + log_density(joint, model, {"offset": intercept}, sites)[0]
+        model = (prior, noise, family, lambda coef: X @ coef + intercept, y)
+        rows = {"offset": offset, "weights": request.weights}
+        return jacobian + log_density(joint, model, rows, sites)[0]
 
     draws = (
         posterior.coef,

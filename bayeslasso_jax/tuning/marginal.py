@@ -13,13 +13,8 @@ from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import Status, raise_on_failure
-from bayeslasso_jax.posterior.density.target import (
-    Request,
-    compress,
-    or_laplace,
-    prepare,
-    read_request,
-)
+from bayeslasso_jax.posterior.density.request import Request, or_laplace, read_request
+from bayeslasso_jax.posterior.density.target import compress, prepare
 from bayeslasso_jax.posterior.entry import refuse_derivatives
 from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
 from bayeslasso_jax.posterior.gibbs.strategies import Strategy, read_strategy
@@ -65,6 +60,8 @@ def empirical_bayes(
     num_chains: int = 6,
     family: str | Family = "gaussian",
     fit_intercept: bool = True,
+    offset: Any = None,
+    sample_weight: Any = None,
     strategy: str | None = None,
 ) -> EmpiricalBayes:
     """Fit the prior's scale by stochastic gradient ascent on the marginal likelihood.
@@ -82,7 +79,8 @@ def empirical_bayes(
         groups: one label per column, or "features", to fit a scale for each.
         optimizer: any optax optimiser that needs only gradients; by default Adam, with a decaying
             step. It works on log(scale).
-        sigma2, family, fit_intercept, strategy: as for ``sample``; σ² is integrated out.
+        sigma2, family, fit_intercept, offset, sample_weight, strategy: as for ``sample``; σ² is
+            integrated out.
 
     Returns:
         An ``EmpiricalBayes``.
@@ -96,7 +94,9 @@ def empirical_bayes(
     checks.require_count("num_steps", num_steps, 8)
     checks.require_count("num_chains", num_chains, 2)
     request = refuse_derivatives(
-        read_request(X, y, or_laplace(prior), sigma2, family, fit_intercept)
+        read_request(
+            X, y, or_laplace(prior), sigma2, family, fit_intercept, None, offset, sample_weight
+        )
     )
     if isinstance(request.prior, SparsePrior):
         raise ValueError(
@@ -111,7 +111,7 @@ def empirical_bayes(
         jax.random.split(checks.as_key(key), num_chains),
         request,
         index,
-        read_strategy(strategy, n, p, request.family),
+        read_strategy(strategy, n, p, request),
         optimizer=optimizer,
         num_steps=num_steps,
         num_groups=count,

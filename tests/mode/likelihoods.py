@@ -61,7 +61,9 @@ def optimality_error(X, y, lam, fit, l2=0.0, penalty_weights=1.0, **options):
     """The worst violation of the subgradient conditions, by automatic differentiation."""
     with jax.enable_x64(True):
         coef, intercept = (np.asarray(x, float) for x in fit[:2])
-        residual = np.asarray(jax.grad(lambda eta: plain_loss(y, eta, **options))(X @ coef.T + intercept))
+        residual = np.asarray(
+            jax.grad(lambda eta: plain_loss(y, eta, **options))(X @ coef.T + intercept)
+        )
     slope, limit = residual.T @ X + l2 * coef, lam * penalty_weights
     error = np.where(coef != 0, np.abs(slope + limit * np.sign(coef)), np.abs(slope) - limit)
     return max(error.max(), np.abs(residual.sum(0)).max()) / len(y)

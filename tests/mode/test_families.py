@@ -106,7 +106,9 @@ def test_classes_match_scikit_learn():
         rival = LogisticRegression(**settings).fit(X, y)
     fit = bl.lasso(X, y, 3.0, family="multinomial")
     assert_allclose(fit.coef, rival.coef_, atol=1e-6)
-    assert_allclose(bl.lasso(X, y, 3.0, family="multinomial", init=-fit.coef).coef, fit.coef, atol=1e-6)
+    assert_allclose(
+        bl.lasso(X, y, 3.0, family="multinomial", init=-fit.coef).coef, fit.coef, atol=1e-6
+    )
     relaxed = bl.relaxed_lasso(X, y, 9.0, family="multinomial").coef
     assert_allclose(np.any(relaxed, 0), np.any(bl.lasso(X, y, 9.0, family="multinomial").coef, 0))
 
@@ -268,11 +270,18 @@ def test_a_traced_batch_is_certified_and_differentiable(kind):
     assert fits.status.tolist() == [0, 0, bl.Status.INVALID_INPUT]
     with jax.enable_x64(True):
         for k, lam in enumerate(lams[:2]):
-            ours, best = jax.tree.map(lambda x: np.asarray(x[k], float), fits[:2]), size(lam, y)[1]
-            excess = objective(X, y, lam, *ours, **options) - objective(X, y, lam, *best[:2], **options)
+            ours, best = (
+                jax.tree.map(lambda x, k=k: np.asarray(x[k], float), fits[:2]),
+                size(lam, y)[1],
+            )
+            excess = objective(X, y, lam, *ours, **options) - objective(
+                X, y, lam, *best[:2], **options
+            )
             assert excess <= float(fits.gap[k]) + 1e-10
             expected = float(size(lam * 1.00001, y)[0] - size(lam * 0.99999, y)[0]) / (2e-5 * lam)
-            assert float(slopes[k]) == pytest.approx(expected, 1e-6 if slopes.itemsize == 8 else 1e-2)
+            assert float(slopes[k]) == pytest.approx(
+                expected, 1e-6 if slopes.itemsize == 8 else 1e-2
+            )
 
 
 @slow

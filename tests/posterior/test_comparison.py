@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
-from bayeslasso_jax.posterior.density.target import Layout
+from bayeslasso_jax.posterior.density.request import Layout
 from bayeslasso_jax.posterior.questions.projection import Search
 from tests.problems import TALL, regression
 
@@ -140,8 +140,8 @@ def test_what_select_claims_holds_on_new_rows(effects):
 def test_with_every_column_in_a_binary_projection_is_the_posterior():
     X, y = regression(TALL, family="binomial")
     draws = bl.sample(KEY, X, y, family="binomial", num_samples=70).host_draws()
-    search = Search.forward(draws, Layout(True, ()), None)._replace(order=list(range(12)))
-    *_, last = itertools.islice(search.predictions(draws, 2 * X), 13)
+    search = Search.forward(draws, Layout(True, (), True), None)._replace(order=list(range(12)))
+    *_, last = itertools.islice(search.predictions(draws, draws.replace(X=2 * X)), 13)
     assert_allclose(last, special.expit(2 * X @ draws.coef.T + draws.intercept).mean(1), 1e-6)
 
 

@@ -57,7 +57,9 @@ class Sequential(Solver):
         """The tableau's program depends on one size, and Newton's on two."""
         if family.is_least_squares and not dual:
             return 0, padded_size(p, 64, 128, 2)
-        return padded_size(n, 64, 512, 2), padded_size(p, 12, 0, 2)
+        # Its time goes into products with the columns, so a large problem can bear little padding.
+        steps = 8 if n * p > 200_000 else 2
+        return padded_size(n, 64, 512, steps), padded_size(p, 12, 0, steps)
 
     def run(
         self, parameters: Parameters, span: Span, coef: Array, intercept: Array, dual: bool

@@ -2,12 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
 import numpyro
 from jax import Array
+from numpyro import handlers
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.posterior.density.noise import NoisePrior, NoiseVariance
@@ -27,7 +28,7 @@ def joint(
     predictor: Callable[[Array], Array],
     y: Array | None,
     *,
-    offset: Any = 0.0,
+    offset: Any = None,
     weights: Array | None = None,
     geometry: Geometry | None = None,
 ) -> Array:
@@ -37,14 +38,26 @@ def joint(
     normalised but for its flat and tapered parts.
     """
     sigma, coef = sample_parameters(prior, noise, family, geometry)
-    eta = predictor(coef) + offset
+    eta = predictor(coef) + (0.0 if offset is None else offset)
+    learned = {name: numpyro.sample(name, law) for name, law in family.hyperpriors().items()}
+    family = family.replace(**learned)
+    if not family.has_independent_rows:
+        loss = family.bind(y, jnp.ones_like(eta) if weights is None else weights, None)
+        numpyro.factor("y", -loss.value(eta))
+        return eta
     with numpyro.plate("rows", eta.shape[-1]), _weighted(weights):
         numpyro.sample("y", family.distribution(eta, sigma), obs=y)
     return eta
 
 
-def _weighted(weights: Array | None) -> Any:
-    return contextlib.nullcontext() if weights is None else numpyro.handlers.scale(scale=weights)
+@contextlib.contextmanager
+def _weighted(weights: Array | None) -> Iterator[None]:
+    if weights is None:
+        yield
+        return
+    # NumPyro refuses a scale of zero.
+    with handlers.scale(scale=jnp.where(weights > 0, weights, 1)), handlers.mask(mask=weights > 0):
+        yield
 
 
 def sample_parameters(

@@ -108,12 +108,14 @@ def read_noise(sigma2: Any, family: Family) -> NoisePrior | None:
     return NoisePrior(known=known)
 
 
-def default_noise(y: Array, p: int, fit_intercept: bool) -> NoisePrior:
-    variance = xp.mean(centre(y, xp.ones_like(y), fit_intercept)[0] ** 2)
-    limits, n = xp.finfo(y.dtype), len(y)
+def default_noise(y: Array, p: int, fit_intercept: bool, weights: Any) -> NoisePrior:
+    counts = xp.ones_like(y) if weights is None else weights
+    n, limits = xp.sum(counts), xp.finfo(y.dtype)
+    variance = counts @ centre(y, counts, fit_intercept)[0] ** 2 / n
     variance = xp.where(variance > 0, variance, limits.eps)
+    taper = _TAPER * variance * (p + fit_intercept >= xp.count_nonzero(counts))
     return NoisePrior(
         shape=xp.asarray(_DEFAULT_SHAPE, y.dtype),
         rate=xp.maximum(_DEFAULT_RATE * n**2 * variance, limits.tiny**0.8),
-        taper=_TAPER * variance if p + fit_intercept >= n else None,
+        taper=None if weights is None and p + fit_intercept < len(y) else taper,
     )

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpyro
 from jax import Array
 
-from bayeslasso_jax.families import Family, get_family
+from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import blurring, checks
-from bayeslasso_jax.inputs.data import as_matrix
+from bayeslasso_jax.inputs.data import as_matrix, as_offset, as_weights
 from bayeslasso_jax.inputs.labels import column_names, match_rows, row_index
 from bayeslasso_jax.numerics.tracing import precise
 from bayeslasso_jax.posterior.density.joint import joint, sample_parameters
@@ -17,7 +17,8 @@ from bayeslasso_jax.posterior.density.noise import (
     default_noise,
     read_noise,
 )
-from bayeslasso_jax.posterior.density.target import read_prior, resolve_prior
+from bayeslasso_jax.posterior.density.request import read_family, read_prior
+from bayeslasso_jax.posterior.density.target import resolve_prior
 from bayeslasso_jax.posterior.density.whitening import Flat
 from bayeslasso_jax.priors import Prior
 
@@ -31,12 +32,15 @@ def model(
     family: str | Family = "gaussian",
     fit_intercept: bool = True,
     *,
+    offset: Any = None,
+    sample_weight: Any = None,
     observe: bool = True,
 ) -> Array:
     """The model that ``sample`` draws from, for NUTS, SVI, ``Predictive`` or a larger model.
 
     The sample sites are ``sigma2`` and ``scale`` (unless fixed), ``local_scales`` (the horseshoe
-    only), ``share`` and ``slab_scale`` (the sparse priors only), ``coef``, ``intercept`` and ``y``.
+    only), ``share`` and ``slab_scale`` (the sparse priors only), ``coef``, ``intercept``, any
+    ``dispersion`` or ``df`` that is learned, and ``y``, which for Cox's model is a factor.
     The deterministic ones are ``sigma``, and ``coef_scale``, the prior's scale in the units of y.
 
     With ``observe=False`` there is no ``y`` site, and the linear predictor is one term of a
@@ -51,7 +55,7 @@ def model(
 
     Args:
         prior: one of ``priors``; by default ``priors.Laplace()``, whatever the shape of X.
-        X, sigma2, family, fit_intercept: as for ``sample``.
+        X, sigma2, family, fit_intercept, offset, sample_weight: as for ``sample``.
         y: the outcomes, or None to draw them.
         observe: whether there is a ``y`` site.
 
@@ -64,12 +68,18 @@ def model(
         >>> list(trace(fixed).get_trace([[1.0], [2.0]], [1.0, 3.0], sigma2=1.0))
         ['sigma', 'scale', 'coef_scale', 'coef', 'intercept', 'rows', 'y']
     """
-    likelihood, names = get_family(family), column_names(X)
-    y, X = match_rows("y", y, row_index(X)), as_matrix(X)
-    y = y if y is None else likelihood.read(y, len(X), None, "y")[0]
-    if fit_intercept:
+    likelihood, names, index = read_family(family), column_names(X), row_index(X, y)
+    y, X = match_rows("y", y, index), as_matrix(X)
+    if y is not None:
+        y, likelihood = likelihood.read(y, len(X), index, "y")
+    elif observe and not likelihood.has_independent_rows:
+        raise ValueError("Cox's model has no law for the times, so it needs y")
+    offset = as_offset(offset, len(X), index)
+    weights = None if sample_weight is None else as_weights(sample_weight, len(X), index)
+    centred = fit_intercept or not likelihood.has_intercept
+    if centred:
         blurring.refuse_before_rounding("X", X, names)
-        blurring.refuse_before_rounding("y", () if y is None else y)
+        blurring.refuse_before_rounding("y", y if y is not None and likelihood.is_location else ())
     X = checks.as_float("X", X)
     checks.require_finite_columns(X, names)
     X, p = jnp.asarray(X), X.shape[1]
@@ -77,7 +87,7 @@ def model(
     prior.require_columns(p)
     if prior.weights is not None:
         checks.require_finite("The prior's weights (drop a column to leave it out)", prior.weights)
-    prior = resolve_prior(X, prior, likelihood, fit_intercept)
+    prior = resolve_prior(X, prior, likelihood, centred, weights)
     prior = prior.replace(weights=jnp.where(prior.weights == jnp.inf, 1, prior.weights))
     if not observe:
         if y is not None or (noise is None and prior.noise_scaled):
@@ -89,13 +99,15 @@ def model(
         noise = noise or NoisePrior(shape=jnp.array(2.0), rate=jnp.array(1.0))
     else:
         y = jnp.asarray(checks.as_float("y", y))
-        noise = noise or default_noise(y, p, fit_intercept)
+        noise = noise or default_noise(y - (0 if offset is None else offset), p, centred, weights)
 
     def predictor(coef: Array) -> Array:
-        return X @ coef + numpyro.sample("intercept", Flat()) if fit_intercept else X @ coef
+        eta = X @ coef if offset is None else X @ coef + offset
+        has_intercept = fit_intercept and likelihood.has_intercept
+        return eta + numpyro.sample("intercept", Flat()) if has_intercept else eta
 
     if observe:
-        return joint(prior, noise, likelihood, predictor, y)
+        return joint(prior, noise, likelihood, predictor, y, weights=weights)
     # A model that has its own likelihood may have its own site of this name.
     with numpyro.handlers.block(hide=["sigma"]):
         _, coef = sample_parameters(prior, noise, likelihood)

@@ -26,9 +26,13 @@ class Augment(Update):
 
     def step(self, sweep: Sweep, own: None, randoms: Randoms) -> tuple[Sweep, None]:
         target = sweep.target
-        eta = target.Z @ sweep.theta + target.basis @ sweep.gamma
-        precision, outcome = target.family.augment(randoms.key, target.y, eta, sweep.scales.sigma)
-        root = jnp.sqrt(precision * target.row_weights())[:, None]
+        eta = target.with_offset(target.Z @ sweep.theta + target.basis @ sweep.gamma)
+        given = {} if target.weights is None else {"weights": target.weights}
+        precision, outcome = target.family.augment(
+            randoms.key, target.y, eta, sweep.scales.sigma, **given
+        )
+        root = jnp.sqrt(precision * (target.row_weights() > 0))[:, None]
+        outcome = outcome if target.offset is None else outcome - target.offset
         Z, basis, y = root * target.Z, root * target.basis, root[:, 0] * outcome
         lower = linalg.cholesky(linalg.gram(basis))
         across = linalg.solve_lower(lower, basis.T)

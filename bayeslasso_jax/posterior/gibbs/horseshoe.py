@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from bayeslasso_jax.posterior.density.target import Length, Target
 from bayeslasso_jax.posterior.gibbs import indicators, systems
 from bayeslasso_jax.posterior.gibbs.coefficients import Augment, Block
+from bayeslasso_jax.posterior.gibbs.corrected import Corrected
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
 from bayeslasso_jax.posterior.gibbs.systems import System
 from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
@@ -72,6 +73,9 @@ class LocalScaleJumps(Update):
 
 
 def arrange(standard: list[Update]) -> list[Update]:
+    """The jumps need a Gaussian regression."""
+    if isinstance(standard[0], Corrected):
+        return standard
     standard = [
         dataclasses.replace(u, persistent=True) if isinstance(u, Block) else u for u in standard
     ]

@@ -17,14 +17,16 @@ from numpyro.distributions import biject_to
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.posterior.density.noise import NoisePrior
 from bayeslasso_jax.posterior.density.target import Target
-from bayeslasso_jax.posterior.gibbs import indicators, scales, systems
+from bayeslasso_jax.posterior.gibbs import corrected_effects, indicators, scales, systems
 from bayeslasso_jax.posterior.gibbs.coefficients import Augment, Block, Collapsed, Unshrunk
+from bayeslasso_jax.posterior.gibbs.corrected import Corrected
 from bayeslasso_jax.posterior.gibbs.indicators import Effects
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
 from bayeslasso_jax.posterior.gibbs.spike_and_slab import (
     SLAB_MOVES,
     Tally,
     draw_effects,
+    proposal,
     slab_shift,
 )
 from bayeslasso_jax.posterior.gibbs.systems import KernelForm, System
@@ -104,7 +106,9 @@ def _from_background(whole: Sweep, part: Sweep) -> tuple[Sweep, Parts]:
     log_slab = noise.log_slab(part.scales.log_sigma)
     parts = noise.parts._replace(background=part.theta, log_slab=log_slab)
     theta = parts.background + parts.effects
-    return part._replace(theta=theta, system=whole.system, target=whole.target), parts
+    # A corrected update brings its own system.
+    system = whole.system or part.system
+    return part._replace(theta=theta, system=system, target=whole.target), parts
 
 
 class _State(NamedTuple):
@@ -244,6 +248,25 @@ class BackgroundGiven(PlusSparseUpdate):
         return _divide(sweep, parts, randoms.normals[0])
 
 
+class BackgroundCorrected(BackgroundGiven):
+    """For a likelihood that is only approximately Gaussian."""
+
+    def needs(self, target: Target) -> Any:
+        return super().needs(target) | {"flips": corrected_effects.needs(target)}
+
+    def draw_terms(
+        self, whole: Sweep, parts: Parts, own: Any, randoms: Any
+    ) -> tuple[Sweep, Effects, Any]:
+        whole, own = self.coefficients.step(whole, own, randoms["coefficients"], parts.variances())
+        parts = _divide(whole, parts, randoms["divide"].normals[0])
+        old, propose = (parts.included, parts.effects), proposal(whole, jnp.exp(parts.log_slab))
+        whole, effects = corrected_effects.update(
+            whole, own.approximation, whole.spread(), old, propose, randoms["flips"]
+        )
+        parts = parts._replace(background=whole.theta - effects.values)
+        return _to_background(whole, parts, effects), effects, own
+
+
 def _divide(sweep: Sweep, parts: Parts, normal: Array) -> Parts:
     """Draw the two terms given their sum."""
     small, large = sweep.spread() ** 2, parts.variances()
@@ -287,10 +310,11 @@ def _move_slab(sweep: Sweep, parts: Parts, randoms: Randoms) -> Parts:
 def arrange(standard: list[Update]) -> list[Update]:
     """An augmented sweep's stretch is judged by the whole likelihood, so it takes all of θ."""
     augment = [update for update in standard if isinstance(update, Augment)]
-    stretch = [update for update in standard if isinstance(update, scales.Stretch) and augment]
+    whole = bool(augment) or isinstance(standard[0], Corrected)
+    stretch = [update for update in standard if isinstance(update, scales.Stretch) and whole]
     skipped = (Augment, Unshrunk, *map(type, stretch))
     coefficients, *rest = (update for update in standard if not isinstance(update, skipped))
-    kind: Any = BackgroundGiven
+    kind: Any = BackgroundCorrected if isinstance(coefficients, Corrected) else BackgroundGiven
     if isinstance(coefficients, Block):
         coefficients = dataclasses.replace(coefficients, persistent=True)
         kind = BackgroundIntegrated if coefficients.form is KernelForm else kind

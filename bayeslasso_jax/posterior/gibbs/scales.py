@@ -155,17 +155,19 @@ class Stretch(Update):
     ) -> tuple[Sweep, Array, Array]:
         """Also returns the log of the factor. ``surplus`` is for whatever else it multiplies."""
         target, now, gamma = sweep.target, sweep.scales, sweep.gamma
-        # Rows that have been compressed say nothing about γ, so it stays where it is.
-        if carried := len(gamma) * (len(target.basis) > 0):
-            eta = target.Z @ sweep.theta + target.basis @ gamma
-        else:
-            eta = target.Z @ sweep.theta if len(target.Z) else target.y - sweep.residual
+        # Rows that have been compressed say nothing about γ, and counts pin it, so there it stays.
+        carried = len(gamma) * (len(target.basis) > 0 and target.loss is None)
+        eta = target.Z @ sweep.theta if len(target.Z) else target.y - sweep.residual
+        level = target.basis @ gamma if len(target.basis) else 0.0
+        eta, level = (eta + level, 0.0) if carried else (eta, level)
 
-        def log_likelihood(eta: Array) -> Array:
-            return target.row_weights() * target.family.log_density(target.y, eta, now.sigma)
+        def log_likelihood(factor: Any) -> Array:
+            return target.log_likelihood(factor * eta + level, now.sigma)
+
+        before = log_likelihood(1.0)
 
         def log_density(shift: Array) -> Array:
-            gain = jnp.sum(log_likelihood(jnp.exp(shift) * eta) - log_likelihood(eta))
+            gain = jnp.sum(log_likelihood(jnp.exp(shift)) - before)
             gain += hyperprior_ratio(target.prior, now, shift) + surplus(shift)
             return gain + carried * shift
 

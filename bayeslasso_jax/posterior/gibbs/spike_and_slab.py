@@ -1,5 +1,6 @@
 """The sweep of ``SpikeAndSlab``, and the parts of it that ``LaplacePlusSparse`` shares."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,7 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayeslasso_jax.posterior.density.target import Length, Target
-from bayeslasso_jax.posterior.gibbs import indicators, moves, scales, systems
+from bayeslasso_jax.posterior.gibbs import (
+    corrected,
+    corrected_effects,
+    indicators,
+    moves,
+    scales,
+    systems,
+)
 from bayeslasso_jax.posterior.gibbs.coefficients import Augment, Unshrunk
 from bayeslasso_jax.posterior.gibbs.indicators import Effects
 from bayeslasso_jax.posterior.gibbs.moves import Variates
@@ -66,6 +74,13 @@ def draw_effects(
     return indicators.update(system, cross, included, slab, sweep.scales.sigma, randoms)
 
 
+def proposal(sweep: Sweep, sd: Array) -> corrected_effects.Proposal:
+    def propose(system: System, cross: Array, included: Array, randoms: Randoms) -> Effects:
+        return draw_effects(sweep, system, cross, included, sd, randoms)
+
+    return propose
+
+
 def slab_shift(
     count: Array, squares: Array, hyperprior_ratio: Callable[[Array], Array], variates: Variates
 ) -> Array:
@@ -92,16 +107,21 @@ class SpikeAndSlabUpdate(Update):
         return Tally.empty(target)
 
     def step(self, sweep: Sweep, own: Tally, randoms: Any) -> tuple[Sweep, Tally]:
-        target, system, now, prior = sweep.target, sweep.system, sweep.scales, sweep.target.prior
-        cross = system.cross
+        system, cross = sweep.system, sweep.system.cross
         if cross is None:
             cross = systems.correlations(system, system.y, len(sweep.theta))
-        sd = now.over_sigma(prior)
+        sd = sweep.scales.over_sigma(sweep.target.prior)
         effects = draw_effects(sweep, system, cross, sweep.theta != 0, sd, randoms[0])
-        count = jnp.sum(effects.included).astype(sd.dtype)
+        return self.given(sweep, effects, own, randoms)
+
+    def given(
+        self, sweep: Sweep, effects: Effects, own: Tally, randoms: Any
+    ) -> tuple[Sweep, Tally]:
+        target, system, now, prior = sweep.target, sweep.system, sweep.scales, sweep.target.prior
+        count = jnp.sum(effects.included).astype(effects.values.dtype)
         sweep = sweep._replace(
             theta=effects.values,
-            variances=effects.included.astype(sd.dtype),
+            variances=effects.included.astype(count.dtype),
             residual=system.y - effects.fitted,
             failed=sweep.failed | ~effects.sound,
         )
@@ -127,8 +147,47 @@ class SpikeAndSlabUpdate(Update):
         return {"inclusion": own.inclusion}
 
 
+class CorrectedSpikeAndSlab(Update):
+    """The chain begins at a fit with every column in, and takes its first proposals from there.
+
+    From a fit with none, the approximation could be so poor that no column would ever be accepted.
+    """
+
+    coefficients: corrected.Corrected
+
+    def needs(self, target: Target) -> Any:
+        rest = SpikeAndSlabUpdate().needs(target)[1:]
+        return [corrected_effects.needs(target), *rest, self.coefficients.needs(target)]
+
+    def start(self, target: Target) -> tuple[Tally, corrected.State]:
+        return Tally.empty(target), self.coefficients.start(target)
+
+    def step(self, sweep: Sweep, own: Any, randoms: Any) -> tuple[Sweep, Any]:
+        tally, inner = own
+        sweep, inner = self.coefficients.step(sweep, inner, randoms[-1])
+        early = (sweep.iteration == 0) | (
+            (sweep.adaptation_rate > 0) & (sweep.iteration < corrected.EARLY)
+        )
+        propose = proposal(sweep, sweep.scales.over_sigma(sweep.target.prior))
+        old = tally.included, jnp.where(tally.included, sweep.theta, 0)
+        sweep, effects = corrected_effects.update(
+            sweep, inner.approximation, None, old, propose, randoms[0], early
+        )
+        sweep, tally = SpikeAndSlabUpdate().given(sweep, effects, tally, randoms)
+        return sweep, (tally, inner)
+
+    def report(self, own: Any) -> dict[str, Array]:
+        return SpikeAndSlabUpdate().report(own[0])
+
+    def averages(self, own: Any) -> dict[str, Array]:
+        return SpikeAndSlabUpdate().averages(own[0])
+
+
 def arrange(standard: list[Update]) -> list[Update]:
     """No strategy's way of drawing θ is needed, since only a few columns are ever in."""
     augment = [update for update in standard if isinstance(update, Augment)]
     stretch = [update for update in standard if isinstance(update, scales.Stretch)]
+    if isinstance(standard[0], corrected.Corrected):
+        coefficients = dataclasses.replace(standard[0], moves_scale=False, patient=True)
+        return [CorrectedSpikeAndSlab(coefficients), *stretch]
     return [*augment, SpikeAndSlabUpdate(), Unshrunk(), *stretch * bool(augment)]

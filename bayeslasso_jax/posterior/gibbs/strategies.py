@@ -14,6 +14,7 @@ from bayeslasso_jax.families import Family
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.programs import padded_size
 from bayeslasso_jax.numerics.pytrees import Pytree
+from bayeslasso_jax.posterior.density.request import Request
 from bayeslasso_jax.posterior.density.target import Target
 from bayeslasso_jax.posterior.gibbs import (
     coefficients,
@@ -23,6 +24,8 @@ from bayeslasso_jax.posterior.gibbs import (
     spike_and_slab,
     systems,
 )
+from bayeslasso_jax.posterior.gibbs.corrected import Corrected
+from bayeslasso_jax.posterior.gibbs.parameters import FamilyParameters
 from bayeslasso_jax.posterior.gibbs.systems import Form, System
 from bayeslasso_jax.posterior.gibbs.update import Update
 
@@ -58,18 +61,24 @@ class Strategy(Pytree, abc.ABC):
     def updates(self, target: Target) -> list[Update]:
         prior, augments = target.prior, not target.family.is_least_squares
         collapses = self.form is not None
-        sweep: list[Update] = [coefficients.Augment(self)] * augments
-        sweep.append(coefficients.Block(self.form) if self.form else coefficients.Coordinates())
-        if target.noise.known is None and not (collapses and prior.noise_scaled):
-            sweep.append(scales.NoiseGivenCoefficients())
-        sweep.append(coefficients.Unshrunk())
+        sweep = self._given_variances(target)
         if prior.learns_scale:
             sweep += [scales.Stretch()] * (augments or not collapses)
             sweep.append(scales.ScaleGivenCoefficients(cautious=not collapses))
         sweep.append(coefficients.LocalVariances())
         for kind, arrange in _ARRANGEMENTS.items():
             sweep = arrange(sweep) if isinstance(prior, kind) else sweep
-        return prior.gibbs_updates(sweep)
+        return [FamilyParameters()] * bool(target.family.hyperpriors()) + prior.gibbs_updates(sweep)
+
+    def _given_variances(self, target: Target) -> list[Update]:
+        """The updates of θ, σ and γ."""
+        if target.loss is not None and self.form:
+            return [Corrected(self.form)]
+        sweep: list[Update] = [] if target.family.is_least_squares else [coefficients.Augment(self)]
+        sweep.append(coefficients.Block(self.form) if self.form else coefficients.Coordinates())
+        if target.noise.known is None and not (self.form and target.prior.noise_scaled):
+            sweep.append(scales.NoiseGivenCoefficients())
+        return [*sweep, coefficients.Unshrunk()]
 
 
 class Gram(Strategy):
@@ -110,23 +119,31 @@ class Coordinate(Strategy):
 _NAMED: dict[str, Strategy] = {"gram": Gram(), "kernel": Kernel(), "coordinate": Coordinate()}
 
 
-def default_strategy(n: int, p: int) -> Strategy:
+def default_strategy(n: int, p: int, must_factorise: bool = False) -> Strategy:
     """Factorise the smaller side, unless both are so large that single-site sweeps win.
 
     Those mix more slowly the further p exceeds n, and on tall data the more the columns are
     correlated, so they must save a great deal to be chosen.
     """
     if p <= n:
-        return Gram() if p <= 1000 else Coordinate()
-    return Coordinate() if n >= 400 and p / n <= n / 100 else Kernel()
+        return Gram() if p <= 1000 or must_factorise else Coordinate()
+    return Coordinate() if n >= 400 and p / n <= n / 100 and not must_factorise else Kernel()
 
 
-def read_strategy(name: str | None, n: int, p: int, family: Family) -> Strategy:
+def read_strategy(name: str | None, n: int, p: int, request: Request) -> Strategy:
+    family, weighted = request.family, request.weighted
     if name is not None and name not in tuple(_NAMED):
         raise ValueError(f"strategy must be one of {tuple(_NAMED)}, but it is {name!r}")
-    if not family.can_augment():
+    if not family.suits_gibbs(weighted):
         raise ValueError(
-            f"The Gibbs sampler needs a family with an augment method, and {type(family).__name__} "
-            'has none. Add one, or use sample(method="nuts").'
+            "The Gibbs sampler needs a convex loss with no noise level, or else an augment method"
+            f"{' that takes weights' * weighted}, and {type(family).__name__} has neither. Use "
+            'sample(method="nuts").'
         )
-    return default_strategy(n, p) if name is None else _NAMED[name]
+    must_factorise = not family.can_augment(weighted)
+    if must_factorise and name == "coordinate":
+        raise ValueError(
+            f'strategy="coordinate" is not for {"weighted " * weighted}{type(family).__name__} '
+            'outcomes; use "gram" or "kernel"'
+        )
+    return default_strategy(n, p, must_factorise) if name is None else _NAMED[name]

@@ -110,6 +110,10 @@ class Form(abc.ABC):
     @abc.abstractmethod
     def draw(self, factor: Factor, stretch: Array, sigma: Array, normals: list[Array]) -> Array: ...
 
+    @abc.abstractmethod
+    def solve(self, factor: Factor, stretch: Array, vector: Array) -> Array:
+        """(I + S ZᵀZ S)⁻¹ vector."""
+
 
 class GramForm(Form):
     """For p ≤ n: factorise I + S ZᵀZ S."""
@@ -140,6 +144,9 @@ class GramForm(Form):
     def draw(self, factor: Factor, stretch: Array, sigma: Array, normals: list[Array]) -> Array:
         noise = linalg.solve_upper(factor.lower, normals[0])
         return self.stretched(stretch) * (factor.whitened + sigma * noise)
+
+    def solve(self, factor: Factor, stretch: Array, vector: Array) -> Array:
+        return linalg.cholesky_solve(factor.lower, vector)
 
 
 class KernelForm(Form):
@@ -191,6 +198,10 @@ class KernelForm(Form):
 
         from_prior = sigma * spread * normals[0], sigma * normals[1]
         return lax.fori_loop(0, jnp.where(factor.by_qr, 3, 1), correct, from_prior)[0]
+
+    def solve(self, factor: Factor, stretch: Array, vector: Array) -> Array:
+        Z, spread = self.system.Z, self.stretched(stretch)
+        return vector - spread * (linalg.cholesky_solve(factor.lower, Z @ (spread * vector)) @ Z)
 
 
 def _kernel(Z: Array, spread: Array) -> Array:

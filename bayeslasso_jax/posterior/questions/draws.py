@@ -1,10 +1,12 @@
 """Posterior draws on the host: float64 NumPy, with the chains laid end to end."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import jax
 import numpy as np
+import scipy.special
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.numerics.arrays import in_numpy
@@ -12,8 +14,13 @@ from bayeslasso_jax.numerics.arrays import in_numpy
 _NUMBERS_AT_ONCE = 2**20
 
 
-class Draws(NamedTuple):
-    """X, y and ``intercept`` are for the shifted data; see ``Data``."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Draws:
+    """The draws, and the rows that they are asked about.
+
+    X, y and ``intercept`` are for the shifted data; see ``Data``. A parameter that the ``family``
+    has learned holds one value for each draw.
+    """
 
     coef: np.ndarray
     intercept: np.ndarray
@@ -22,21 +29,66 @@ class Draws(NamedTuple):
     family: Family
     X: np.ndarray
     y: np.ndarray
+    offset: np.ndarray
+    weights: np.ndarray
     x_shift: np.ndarray
     y_shift: np.ndarray
 
-    def linear_predictors(self, X: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def on(self, data: "Draws", rows: Any = slice(None)) -> Self:
+        """These draws, for some rows of ``data``."""
+        by_row = {name: getattr(data, name)[rows] for name in ("X", "y", "offset", "weights")}
+        return self.replace(**by_row, x_shift=data.x_shift, y_shift=data.y_shift)
+
+    def linear_predictors(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows and their eta, shape (rows, draws), so that memory stays bounded."""
         step = max(_NUMBERS_AT_ONCE // len(self.intercept), 1)
-        for start in range(0, len(X), step):
+        for start in range(0, len(self.X), step):
             rows = slice(start, start + step)
-            yield rows, X[rows] @ self.coef.T + self.intercept
+            yield rows, self.X[rows] @ self.coef.T + self.intercept + self.offset[rows, None]
 
-    def log_likelihood(self, rows: slice, eta: np.ndarray) -> np.ndarray:
-        return self.ask(self.family.log_density, self.y[rows, None], eta, self.sigma)
+    def log_likelihoods(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """The same, each with the log-likelihood of one unit of its rows."""
+        for rows, eta in self.linear_predictors():
+            yield rows, eta, self.ask(self.family.log_density, self.y[rows, None], eta, self.sigma)
+
+    def log_predictive(self, rows: np.ndarray) -> np.ndarray:
+        """For the rows in a mask, the log of the likelihood's mean over the draws."""
+        blocks = self.on(self, rows).log_likelihoods()
+        return np.concatenate([scipy.special.logsumexp(x, 1, 1 / x.shape[1]) for *_, x in blocks])
+
+    @property
+    def units(self) -> np.ndarray:
+        """How many times each row's term of a held-out loss counts."""
+        return self.weights
+
+    def typical(self) -> tuple[Family, float]:
+        """The family and σ at their posterior medians."""
+        family = jax.tree.map(lambda x: np.median(x) if np.ndim(x) else x, self.family)
+        return family, float(np.median(self.sigma))
+
+    def deviance(self, eta: np.ndarray) -> np.ndarray:
+        """Of each row, at one linear predictor."""
+        family, sigma = self.typical()
+        if family.is_location and not family.is_least_squares:
+            return 2 * sigma**2 * self.ask(family.loss, (self.y - eta) / sigma, 0 * eta)
+        return 2 * self.ask(family.loss, self.y, eta)
+
+    def outcomes(self) -> dict[str, np.ndarray]:
+        """As the caller gave them."""
+        return {"y": self.y + self.y_shift}
+
+    def fitted_to(self) -> tuple[np.ndarray, bool]:
+        """What two models must share to be compared: the outcomes, and whether they are counted."""
+        return self.y + self.y_shift, self.typical()[0].is_discrete()
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return self.ask(self.family.mean, eta)
+
+    def interval(self, eta: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return self.ask(self.family.predictive_interval, eta, self.sigma, ends)
 
     @staticmethod
     def ask(method: Callable[..., Any], *args: Any) -> np.ndarray:

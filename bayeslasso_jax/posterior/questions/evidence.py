@@ -21,7 +21,8 @@ from bayeslasso_jax.numerics import cores, precision
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import NumericalError, Status
 from bayeslasso_jax.posterior.density.noise import NoisePrior
-from bayeslasso_jax.posterior.density.target import Request, Target, prepare
+from bayeslasso_jax.posterior.density.request import Request
+from bayeslasso_jax.posterior.density.target import Target, prepare
 from bayeslasso_jax.posterior.gibbs.strategies import Strategy, default_strategy
 from bayeslasso_jax.posterior.questions import diagnostics
 from bayeslasso_jax.posterior.questions.draws import Draws
@@ -90,6 +91,11 @@ def require_proper(request: Request) -> None:
             "There is no evidence under an improper prior on sigma2. Leave sigma2 at None, or give "
             "it an InverseGamma."
         )
+    if request.weighted or request.data.offset_for(family) is not None:
+        raise ValueError(
+            "There is no evidence with sample_weight, or with an offset unless the outcome is "
+            "Gaussian; compare by loo()"
+        )
     if not (family.is_least_squares or family.augments_means):
         raise ValueError(
             f"The evidence is for Gaussian and binomial outcomes, not {type(family).__name__}"
@@ -127,7 +133,7 @@ def log_evidence(
     variance = passes.var(0, ddof=1).mean()
     unexplained = max(abs(upper - lower) - variance - 2 * np.sqrt(2 * variance / len(passes)), 0)
     se = np.sqrt(variance / passes.size + ratio_variance + (unexplained / 2) ** 2)
-    fitted_to = draws.y + draws.y_shift, draws.family.is_discrete(), request.layout.fit_intercept
+    fitted_to = *draws.fitted_to(), request.layout.fit_intercept
     return Evidence(float(upper + lower) / 2, float(se), float(lower), float(upper), *fitted_to)
 
 

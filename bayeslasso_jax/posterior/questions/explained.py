@@ -7,14 +7,15 @@ from bayeslasso_jax.posterior.questions.draws import Draws
 
 def r2(draws: Draws) -> np.ndarray:
     """For each draw, the variance of the rows' means over that plus their mean variance."""
-    n, (first, second, noise) = len(draws.y), np.zeros((3, len(draws.intercept)))
-    centre = draws.mean(draws.coef @ draws.X.mean(0) + draws.intercept)
-    for _, eta in draws.linear_predictors(draws.X):
-        deviations = draws.mean(eta) - centre
-        first += deviations.sum(0)
-        second += np.sum(deviations**2, 0)
-        noise += np.broadcast_to(draws.ask(draws.family.variance, eta, draws.sigma), eta.shape).sum(
-            0
-        )
+    if not draws.family.has_independent_rows:
+        raise ValueError("Cox's model gives the times no mean or variance, so it has no R²")
+    n, (first, second, noise) = draws.weights.sum(), np.zeros((3, len(draws.intercept)))
+    centre = draws.mean(draws.coef @ draws.X.mean(0) + draws.intercept + draws.offset.mean())
+    for rows, eta in draws.linear_predictors():
+        deviations, weights = draws.mean(eta) - centre, draws.weights[rows]
+        first += weights @ deviations
+        second += weights @ deviations**2
+        variance = np.broadcast_to(draws.ask(draws.family.variance, eta, draws.sigma), eta.shape)
+        noise += weights[weights > 0] @ variance[weights > 0]
     explained = np.maximum(second - first**2 / n, 0) / max(n - 1, 1)
     return (explained / (explained + noise / n)).reshape(draws.num_chains, -1)

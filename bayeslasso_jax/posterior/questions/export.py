@@ -27,13 +27,13 @@ def to_datatree(posterior: "Posterior", log_likelihood: bool) -> Any:
     groups = {
         "posterior": xr.Dataset(variables, coords | {"feature": list(posterior.feature_names)}),
         "sample_stats": xr.Dataset({"diverging": (axes, np.asarray(posterior.diverging))}, coords),
-        "observed_data": xr.Dataset({"y": ("row", draws.y + draws.y_shift)}),
+        "observed_data": xr.Dataset({k: ("row", x) for k, x in draws.outcomes().items()}),
     }
     if log_likelihood:
         driver.require_room(len(draws.intercept), len(draws.y), 0)
         values = np.empty((len(draws.intercept), len(draws.y)))
-        for rows, eta in draws.linear_predictors(draws.X):
-            values[:, rows] = draws.log_likelihood(rows, eta).T
+        for rows, _, each in draws.log_likelihoods():
+            values[:, rows] = draws.units[rows] * each.T
         by_chain = values.reshape(*shape, -1)
         groups["log_likelihood"] = xr.Dataset({"y": ((*axes, "row"), by_chain)}, coords)
     return xr.DataTree.from_dict(groups)

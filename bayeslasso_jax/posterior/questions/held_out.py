@@ -29,6 +29,7 @@ class HeldOut:
     mixed: bool
     y: np.ndarray
     discrete: bool
+    units: np.ndarray
 
     @property
     def reliable(self) -> bool:
@@ -45,10 +46,12 @@ class HeldOut:
             This model's elpd less the other's, and the standard error of that.
         """
         require_same_outcomes(self.y, self.discrete, other.y, other.discrete)
+        if not np.allclose(self.units, other.units):
+            raise ValueError("The two models must have been fitted with the same sample_weight")
         # A fit to fewer rows predicts worse, which would pass for a difference between the models.
         if not np.array_equal(getattr(self, "folds", -1), getattr(other, "folds", -1)):
             raise ValueError("Both results must be from loo(), or from kfold() with the same folds")
-        difference = Difference(*total(self.pointwise - other.pointwise))
+        difference = Difference(*total(self.pointwise - other.pointwise, self.units))
         difference.reliable = self.reliable and other.reliable
         return difference
 
@@ -70,5 +73,8 @@ def require_same_outcomes(y: np.ndarray, discrete: bool, other: np.ndarray, also
         )
 
 
-def total(pointwise: np.ndarray) -> tuple[float, float]:
-    return float(pointwise.sum()), float(np.sqrt(len(pointwise) * pointwise.var()))
+def total(pointwise: np.ndarray, units: np.ndarray) -> tuple[float, float]:
+    """The sum of terms that each stand for so many ``units``, and its standard error."""
+    terms, units = pointwise[units > 0], units[units > 0]
+    squares = units @ (terms / units - terms.sum() / units.sum()) ** 2
+    return float(terms.sum()), float(np.sqrt(squares))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.special
 
 from bayeslasso_jax.mode.cross_validation import make_folds
 from bayeslasso_jax.posterior.questions import diagnostics, prediction
@@ -30,7 +29,8 @@ class KFold(HeldOut):
         prediction: the held-out ``Prediction`` of each row.
         folds: the fold that each row was in.
         mixed: whether the chains of every fit agree about its predictions.
-        y, discrete: the outcomes, and whether they are counted; ``difference`` compares them.
+        y, discrete, units: the outcomes, whether they are counted, and the weights of their terms;
+            ``difference`` compares them.
     """
 
     prediction: prediction.Prediction
@@ -48,7 +48,7 @@ class Fold(NamedTuple):
 
 
 def refit_folds(whole: Draws, refit: Refit, folds: Any, seed: int) -> Iterator[Fold]:
-    masks = np.asarray(make_folds(whole.y, np.ones(len(whole.y)), whole.family, folds, seed))
+    masks = np.asarray(make_folds(whole.y, whole.weights, whole.typical()[0], folds, seed))
     if len(masks) < 2 or np.any(masks.sum(0) != 1) or not masks.any(1).all():
         raise ValueError("folds must put every row in exactly one of two or more folds")
     for k, mask in enumerate(masks):
@@ -66,15 +66,8 @@ def kfold(whole: Draws, fits: Iterator[Fold], prob: float) -> KFold:
     n, mixed = len(whole.y), True
     pointwise, table, folds = np.empty(n), np.empty((5, n)), np.empty(n, int)
     for k, (mask, draws, agrees) in enumerate(fits):
-        unseen = draws._replace(X=whole.X[mask], y=whole.y[mask], y_shift=whole.y_shift)
-        pointwise[mask] = np.concatenate(
-            [
-                scipy.special.logsumexp(unseen.log_likelihood(rows, eta), 1, 1 / eta.shape[1])
-                for rows, eta in unseen.linear_predictors(unseen.X)
-            ]
-        )
-        table[:, mask], folds[mask] = prediction.predict(unseen, unseen.X, prob), k
+        pointwise[mask] = whole.units[mask] * draws.on(whole).log_predictive(mask)
+        table[:, mask], folds[mask] = prediction.predict(draws.on(whole, mask), prob), k
         mixed &= agrees
-    fitted_to = whole.y + whole.y_shift, whole.family.is_discrete()
-    predicted = prediction.Prediction(*table)
-    return KFold(*total(pointwise), pointwise, mixed, *fitted_to, predicted, folds)
+    fitted_to, predicted = (*whole.fitted_to(), whole.units), prediction.Prediction(*table)
+    return KFold(*total(pointwise, whole.units), pointwise, mixed, *fitted_to, predicted, folds)

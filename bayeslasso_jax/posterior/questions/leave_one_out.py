@@ -22,7 +22,8 @@ class Loo(HeldOut):
         pointwise: each row's term of ``elpd``.
         pareto_k, good_k: each row's diagnostic, and the level above which it is not to be trusted.
         mixed: whether the chains had mixed. If not, no row is to be trusted.
-        y, discrete: the outcomes, and whether they are counted; ``difference`` compares them.
+        y, discrete, units: the outcomes, whether they are counted, and the weights of their terms;
+            ``difference`` compares them.
     """
 
     p_loo: float
@@ -63,19 +64,18 @@ def require_enough(draws: Draws) -> None:
 def leave_out(draws: Draws) -> Iterator[LeftOut]:
     """Normalised weights that turn the draws into draws given all the other rows."""
     require_enough(draws)
-    for rows, eta in draws.linear_predictors(draws.X):
-        log_likelihood = draws.log_likelihood(rows, eta)
+    for rows, eta, log_likelihood in draws.log_likelihoods():
+        # A row with a weight above 1 loses one unit of it, as a repeated row would.
+        removed = np.minimum(draws.units[rows, None], 1) * log_likelihood
         log_weights, pareto_k = np.full_like(eta, -np.log(eta.shape[1])), np.zeros(len(eta))
         # A row that every draw predicts alike has no tail to smooth.
-        varied = np.ptp(log_likelihood, axis=1) > 1e-6
+        varied = np.ptp(removed, axis=1) > 1e-6
         if varied.any():
-            some = log_likelihood[np.flatnonzero(varied)[:50]]
+            some = removed[np.flatnonzero(varied)[:50]]
             relative = np.exp(some - some.max(1, keepdims=True))
             by_chain = relative.reshape(len(relative), draws.num_chains, -1)
             efficiency = float(np.mean(diagnostics.ess_mean(by_chain))) / eta.shape[1]
-            log_weights[varied], pareto_k[varied] = pareto.smooth(
-                -log_likelihood[varied], efficiency
-            )
+            log_weights[varied], pareto_k[varied] = pareto.smooth(-removed[varied], efficiency)
         yield LeftOut(rows, eta, log_likelihood, log_weights, pareto_k)
 
 
@@ -91,6 +91,8 @@ def loo(draws: Draws, mixed: bool) -> Loo:
             block.log_likelihood, 1, 1 / len(draws.intercept)
         )
         pareto_k[block.rows] = block.pareto_k
-    p_loo = float(np.sum(within - pointwise))
-    fitted_to = draws.y + draws.y_shift, draws.family.is_discrete()
-    return Loo(*total(pointwise), pointwise, mixed, *fitted_to, p_loo, pareto_k, good_k(draws))
+    p_loo, pointwise = float(draws.units @ (within - pointwise)), draws.units * pointwise
+    fitted_to = *draws.fitted_to(), draws.units
+    return Loo(
+        *total(pointwise, draws.units), pointwise, mixed, *fitted_to, p_loo, pareto_k, good_k(draws)
+    )

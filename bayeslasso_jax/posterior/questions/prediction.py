@@ -1,9 +1,11 @@
 """What a new row will be."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayeslasso_jax.inputs import blurring, checks, labels
+from bayeslasso_jax.inputs.data import as_matrix, as_offset, require_offset_if
 from bayeslasso_jax.posterior.questions.draws import Draws, interval_ends
 
 
@@ -11,10 +13,11 @@ class Prediction(NamedTuple):
     """One entry per row.
 
     Attributes:
-        mean: the posterior mean of the outcome; for a binomial one, the probability of a 1.
+        mean: the posterior mean of the outcome; for a binomial one, the probability of a 1; for
+            Cox's model, the risk relative to the average fitted row.
         mean_lower, mean_upper: an interval for that mean.
         lower, upper: an interval for a new observation, noise included. For a binomial outcome they
-            too bound the probability.
+            too bound the probability, and for Cox's model the risk.
     """
 
     mean: np.ndarray
@@ -24,11 +27,28 @@ class Prediction(NamedTuple):
     upper: np.ndarray
 
 
-def predict(draws: Draws, X: np.ndarray, prob: float) -> Prediction:
-    """X is shifted like ``draws.X``."""
-    ends, table = interval_ends(prob), np.empty((5, len(X)))
-    for rows, eta in draws.linear_predictors(X):
+def for_new_rows(
+    draws: Draws, X: Any, offset: Any, names: labels.Names | None, had_offset: bool
+) -> Draws:
+    """The draws with the caller's rows in place of those that were fitted, if there are any."""
+    index = labels.row_index(X)
+    if X is not None:
+        require_offset_if(had_offset, offset)
+        X = labels.match_columns("X", X, names)
+        rows = as_matrix(X, "X", draws.X.shape[1])
+        blurring.in_prediction("X", rows, draws.coef.mean(0), names)
+        rows = np.asarray(rows, np.float64)
+        checks.require_finite_columns(rows, labels.column_names(X))
+        draws = draws.replace(X=rows - draws.x_shift, offset=np.zeros(len(rows)))
+    if offset is None:
+        return draws
+    return draws.replace(offset=np.asarray(as_offset(offset, len(draws.X), index), np.float64))
+
+
+def predict(draws: Draws, prob: float) -> Prediction:
+    ends, table = interval_ends(prob), np.empty((5, len(draws.X)))
+    for rows, eta in draws.linear_predictors():
         mean = draws.mean(eta)
         table[0, rows], table[1:3, rows] = mean.mean(1), np.quantile(mean, ends, axis=1)
-        table[3:, rows] = draws.ask(draws.family.predictive_interval, eta, draws.sigma, ends)
+        table[3:, rows] = draws.interval(eta, ends)
     return Prediction(*(table + draws.y_shift))

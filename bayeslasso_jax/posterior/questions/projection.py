@@ -1,4 +1,8 @@
-"""The posterior's mean prediction, projected on ever more columns by a forward search."""
+"""The posterior's mean prediction, projected on ever more columns by a forward search.
+
+A family with a link is fitted to the posterior's means. For any other, least squares is fitted to
+the mean of eta (Catalina, Bürkner and Vehtari 2021).
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,10 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from bayeslasso_jax.posterior.density.target import Layout
+from bayeslasso_jax.families import CanonicalFamily, Gaussian
+from bayeslasso_jax.posterior.density.request import Layout
 from bayeslasso_jax.posterior.questions.draws import Draws
 
 _DRAWS_PROJECTED = 300
+
+
+def working(draws: Draws) -> Draws:
+    """The draws under the family that is projected with."""
+    family = draws.typical()[0]
+    return draws.replace(family=family if hasattr(family, "link") else Gaussian())
 
 
 class Projection(NamedTuple):
@@ -26,7 +37,7 @@ class Projection(NamedTuple):
 
 
 class Search(NamedTuple):
-    """``X`` is centred on ``origin``, and has a last column of ones."""
+    """For ``working`` draws. ``X`` is centred on ``origin``, and has a last column of ones."""
 
     draws: Draws
     X: np.ndarray
@@ -38,20 +49,22 @@ class Search(NamedTuple):
 
     @classmethod
     def forward(cls, draws: Draws, layout: Layout, max_size: int | None) -> "Search":
-        (n, p), origin = draws.X.shape, draws.X.mean(0) * layout.fit_intercept
-        X, fit = np.column_stack([draws.X - origin, np.ones(n)]), mean_prediction(draws, draws.X)
-        base = [p] * layout.fit_intercept + list(layout.unshrunk)
+        (n, p), origin = draws.X.shape, draws.X.mean(0) * layout.centred
+        X, fit = np.column_stack([draws.X - origin, np.ones(n)]), mean_prediction(draws)
+        base = [p] * layout.centred + list(layout.unshrunk)
         # Near the fit, the loss of a projection is a weighted sum of squares in eta.
         eta = draws.X @ draws.coef.mean(0) + draws.intercept.mean()
-        root = np.sqrt(draws.ask(draws.family.curvature, draws.y, eta))
+        root = np.sqrt(draws.weights * draws.ask(draws.family.curvature, fit, eta + draws.offset))
         free = np.append(np.any(draws.coef != 0, axis=0), False)
-        most = min(max_size or n, n - layout.size, p)
+        most = min(max_size or n, n - len(base), p)
         order = _forward_order(root[:, None] * X, root * eta, base, free, most)
         # The draws are large, and only their family is needed from here on.
-        return cls(draws._replace(coef=np.zeros((0, p))), X, origin, fit, base, order)
+        return cls(draws.replace(coef=np.zeros((0, p))), X, origin, fit, base, order)
 
     def curvature(self, eta: np.ndarray) -> np.ndarray:
-        return self.draws.ask(self.draws.family.curvature, self.draws.y, eta)[:, None]
+        """Weighted, as a column. ``eta`` has the offset in it."""
+        draws = self.draws
+        return (draws.weights * draws.ask(draws.family.curvature, self.fit, eta))[:, None]
 
     def projections(self) -> Iterator[Projection]:
         """On the base, and then with each further column of the order."""
@@ -77,13 +90,13 @@ class Search(NamedTuple):
                 yield Projection(basis[:rank].T, to_columns[:rank, :size].T, solution, inverse)
 
     def _solve(self, basis: np.ndarray, solution: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        family, inverse = self.draws.family, np.eye(len(solution))
-        if family.is_least_squares:
-            return self.fit @ basis, inverse
+        draws, family, inverse = self.draws, self.draws.family, np.eye(len(solution))
+        if family.is_least_squares and np.all(draws.weights == 1):
+            return (self.fit - draws.offset) @ basis, inverse
         for _ in range(100):
-            eta = basis @ solution
+            eta = basis @ solution + draws.offset
             inverse = np.linalg.pinv(basis.T @ (self.curvature(eta) * basis), hermitian=True)
-            step = inverse @ ((self.fit - self.draws.mean(eta)) @ basis)
+            step = inverse @ (draws.weights * self._residual(eta) @ basis)
             move = np.max(np.abs(basis @ step)) / family.step_bound
             # The damped Newton step that is sure to descend, given how fast the curvature changes.
             solution = solution + step / scipy.special.exprel(np.log1p(move))
@@ -91,35 +104,45 @@ class Search(NamedTuple):
                 break
         return solution, inverse
 
-    def predictions(self, draws: Draws, X: np.ndarray) -> Iterator[np.ndarray]:
+    def _residual(self, eta: np.ndarray) -> np.ndarray:
+        """The family's own, which may be written for its outcomes only, at a mean."""
+        draws = self.draws
+        if isinstance(draws.family, CanonicalFamily):
+            return self.fit - draws.mean(eta)
+        return draws.ask(draws.family.residual, self.fit, eta)
+
+    def predictions(self, draws: Draws, new: Draws) -> Iterator[np.ndarray]:
         """The mean prediction for other rows, by each projection. The last goes on for ever.
 
         Unless the mean is linear in eta, it depends on how uncertain eta is. So the draws are
         projected too, to first order, and with every column in this is the posterior's prediction.
         """
-        part = np.column_stack([X - self.origin, np.ones(len(X))])[:, self.base + self.order]
+        part = np.column_stack([new.X - self.origin, np.ones(len(new.X))])[
+            :, self.base + self.order
+        ]
         search, scores = self, np.zeros((len(self.X), 1))
         if not draws.family.is_least_squares:
             some = slice(None, None, len(draws.intercept) // _DRAWS_PROJECTED + 1)
             eta = draws.X @ draws.coef[some].T + draws.intercept[some]
-            centre = draws.X @ draws.coef.mean(0) + draws.intercept.mean()
+            centre = draws.X @ draws.coef.mean(0) + draws.intercept.mean() + draws.offset
             search = self._replace(fit=draws.mean(centre))
-            scores = self.curvature(centre) * (eta - eta.mean(1, keepdims=True))
-        return search._means(part, scores)
+            scores = search.curvature(centre) * (eta - eta.mean(1, keepdims=True))
+        return search._means(part, new.offset, scores)
 
-    def _means(self, part: np.ndarray, scores: np.ndarray) -> Iterator[np.ndarray]:
+    def _means(
+        self, part: np.ndarray, offset: np.ndarray, scores: np.ndarray
+    ) -> Iterator[np.ndarray]:
         for basis, to_columns, solution, inverse in self.projections():
             rows = part[:, : len(to_columns)] @ to_columns
-            mean = self.draws.mean(rows @ (solution[:, None] + inverse @ (basis.T @ scores))).mean(
-                1
-            )
+            eta = rows @ (solution[:, None] + inverse @ (basis.T @ scores)) + offset[:, None]
+            mean = self.draws.mean(eta).mean(1)
             yield mean
         while True:
             yield mean
 
 
-def mean_prediction(draws: Draws, X: np.ndarray) -> np.ndarray:
-    return np.concatenate([draws.mean(eta).mean(1) for _, eta in draws.linear_predictors(X)])
+def mean_prediction(draws: Draws) -> np.ndarray:
+    return np.concatenate([draws.mean(eta).mean(1) for _, eta in draws.linear_predictors()])
 
 
 def _forward_order(X: np.ndarray, eta: np.ndarray, base: list, free: np.ndarray, most: int) -> list:

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeslasso_jax.families import CanonicalFamily
 from bayeslasso_jax.numerics.status import NumericalError
-from bayeslasso_jax.posterior.density.target import Layout
+from bayeslasso_jax.posterior.density.request import Layout
 from bayeslasso_jax.posterior.questions.draws import Draws
+from bayeslasso_jax.posterior.questions.held_out import total
 from bayeslasso_jax.posterior.questions.k_fold import Refit, refit_folds
 from bayeslasso_jax.posterior.questions.leave_one_out import good_k, leave_out, require_enough
-from bayeslasso_jax.posterior.questions.projection import Search, mean_prediction
+from bayeslasso_jax.posterior.questions.projection import Search, mean_prediction, working
 
 _FOLDS = 5
 _ROWS_PER_COLUMN = 20
@@ -93,16 +93,11 @@ def select(
     max_rows: int | None,
     mixed: bool,
 ) -> Selection:
-    if not isinstance(whole.family, CanonicalFamily):
-        raise ValueError(
-            "select needs a family with its canonical link, a families.CanonicalFamily, and "
-            f"{type(whole.family).__name__} is not one"
-        )
     require_enough(whole)
     n, p = whole.X.shape
     rows = _some_rows(whole, layout, max_rows and max(max_rows, _ROWS_PER_COLUMN * p))
-    draws = whole if len(rows) == n else whole._replace(X=whole.X[rows], y=whole.y[rows])
-    search = Search.forward(draws, layout, max_size)
+    draws = whole if len(rows) == n else whole.on(whole, rows)
+    search = Search.forward(working(draws), layout, max_size)
     check = _leave_one_out(draws, search) if n >= _ROWS_PER_COLUMN * p else None
     if check is None or not check.reliable:
         try:
@@ -111,20 +106,20 @@ def select(
             # A fold may take with it all of a class, or of an unshrunk level.
             check = (check or _leave_one_out(draws, search))._replace(reliable=False)
 
-    family: Any = whole.family
-
-    def deviance(eta: np.ndarray) -> np.ndarray:
-        return 2 * whole.ask(family.loss, whole.y[rows], eta)
-
-    reference = deviance(_link(whole, check.reference))
+    judged = whole if len(rows) == n else draws
+    held_out, units = _link(search.draws, check.reference), judged.units
+    reference = judged.deviance(held_out)
+    reference_loss = float(np.average(reference, weights=units))
     loss, se, matches = [], [], False
     for size, eta in zip(range(len(search.order) + 1), check.by_size, strict=False):
-        excess = deviance(eta) - reference
-        loss.append(excess.mean() + reference.mean())
-        se.append(excess.std() / np.sqrt(len(rows)))
-        gain = loss[0] - reference.mean()
+        excess, error = np.divide(
+            total(units * (judged.deviance(eta) - reference), units), units.sum()
+        )
+        loss.append(excess + reference_loss)
+        se.append(error)
+        gain = loss[0] - reference_loss
         allowed = min(se[-1], _CONSIDERABLE * gain) if size else se[0]
-        if matches := excess.mean() <= max(allowed, _NEGLIGIBLE * min(gain, reference.mean())):
+        if matches := excess <= max(allowed, _NEGLIGIBLE * min(gain, reference_loss)):
             break
 
     size = len(loss) - 1 if matches else int(np.argmin(loss))
@@ -132,27 +127,28 @@ def select(
     coef = np.zeros(p + 1)
     projection = next(itertools.islice(search.projections(), size, None))
     coef[search.base + search.order[:size]] = projection.coef
+    intercept = coef[p] + whole.y_shift - coef[:p] @ (search.origin + whole.x_shift)
     return Selection(
         indices=indices,
         names=tuple(names[j] for j in indices),
         coef=coef[:p],
-        intercept=float(coef[p] + whole.y_shift - coef[:p] @ (search.origin + whole.x_shift)),
+        intercept=float(intercept) if whole.family.has_intercept else 0.0,
         order=np.array(search.order, int),
         loss=np.array(loss),
         se=np.array(se),
-        reference_loss=float(reference.mean()),
+        reference_loss=reference_loss,
         matches=bool(matches) and check.reliable,
         reliable=check.reliable,
         mixed=mixed,
         method=check.method,
         rows=rows,
-        held_out=check.reference + whole.y_shift,
+        held_out=whole.mean(held_out) + whole.y_shift,
     )
 
 
 def _some_rows(draws: Draws, layout: Layout, count: int | None) -> np.ndarray:
     """Leaving a row out only reweights the draws, so any sample of the rows can judge a subset."""
-    if count is None or count >= len(draws.y):
+    if count is None or count >= len(draws.y) or not draws.family.has_independent_rows:
         return np.arange(len(draws.y))
     rows = np.random.default_rng(0).choice(len(draws.y), count, replace=False)
     # A rare class or unshrunk level must not vanish from the sample.
@@ -168,9 +164,10 @@ def _link(draws: Draws, mean: np.ndarray) -> np.ndarray:
 def _k_fold(whole: Draws, refit: Refit, layout: Layout, max_size: int | None) -> _Validation:
     reference, folds, mixed = np.empty(len(whole.y)), [], True
     for held_out, draws, agrees in refit_folds(whole, refit, min(_FOLDS, len(whole.y)), 0):
-        reference[held_out] = mean_prediction(draws, whole.X[held_out])
-        search = Search.forward(draws, layout, max_size)
-        folds.append((held_out, search.predictions(draws, whole.X[held_out])))
+        draws = working(draws)
+        unseen = draws.on(whole, held_out)
+        reference[held_out] = mean_prediction(unseen)
+        folds.append((held_out, Search.forward(draws, layout, max_size).predictions(draws, unseen)))
         mixed &= agrees
 
     def by_size() -> Iterator[np.ndarray]:
@@ -178,7 +175,7 @@ def _k_fold(whole: Draws, refit: Refit, layout: Layout, max_size: int | None) ->
             mean = np.empty(len(whole.y))
             for held_out, predictions in folds:
                 mean[held_out] = next(predictions)
-            yield _link(whole, mean)
+            yield _link(working(whole), mean)
 
     return _Validation("kfold", reference, by_size(), mixed)
 
@@ -192,20 +189,20 @@ def _leave_one_out(draws: Draws, search: Search) -> _Validation:
     drift = np.empty(X.shape)
     for block in leave_out(draws):
         weights = np.exp(block.log_weights)
-        left_out[block.rows] = np.sum(weights * draws.mean(block.eta), 1)
+        left_out[block.rows] = np.sum(weights * search.draws.mean(block.eta), 1)
         drift[block.rows] = weights @ parameters - parameters.mean(0)
         pareto_k[block.rows] = block.pareto_k
-    fitted = _link(draws, search.fit)
-    if not draws.family.is_least_squares:
+    fitted = _link(search.draws, search.fit)
+    if not search.draws.family.is_least_squares:
         # A mean prediction moves less than the mean of eta does, where eta is uncertain.
         moved = np.sum(X * drift, 1)
-        shares = (_link(draws, left_out) - fitted) / np.where(moved == 0, 1, moved)
+        shares = (_link(search.draws, left_out) - fitted) / np.where(moved == 0, 1, moved)
         drift *= np.clip(shares, 0, 1)[:, None]
     gradients = drift @ (X.T @ (search.curvature(fitted) * X[:, search.base + search.order]))
 
     def by_size() -> Iterator[np.ndarray]:
         for basis, to_columns, solution, inverse in search.projections():
             along = gradients[:, : len(to_columns)] @ to_columns
-            yield basis @ solution + np.sum((basis @ inverse) * along, 1)
+            yield basis @ solution + draws.offset + np.sum((basis @ inverse) * along, 1)
 
     return _Validation("loo", left_out, by_size(), bool(np.all(pareto_k <= good_k(draws))))

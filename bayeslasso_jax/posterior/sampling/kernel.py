@@ -14,15 +14,8 @@ from bayeslasso_jax.numerics.keys import is_key
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import Status
 from bayeslasso_jax.posterior.density.numpyro_model import model
-from bayeslasso_jax.posterior.density.target import (
-    Coordinates,
-    Request,
-    Target,
-    compress,
-    or_laplace,
-    prepare,
-    read_request,
-)
+from bayeslasso_jax.posterior.density.request import Request, or_laplace, read_request
+from bayeslasso_jax.posterior.density.target import Coordinates, Target, compress, prepare
 from bayeslasso_jax.posterior.gibbs import randoms
 from bayeslasso_jax.posterior.gibbs.coefficients import LocalVariances
 from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler, GibbsState
@@ -119,7 +112,7 @@ class Gibbs(MCMCKernel):
         arguments = self._arguments(args, kwargs)
         request = read_request(**arguments | {"prior": or_laplace(arguments["prior"])})
         n, p = request.data.X.shape
-        return request, read_strategy(self._strategy, n, p, request.family)
+        return request, read_strategy(self._strategy, n, p, request)
 
     def init(
         self, rng_key: Any, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
@@ -168,6 +161,11 @@ class Gibbs(MCMCKernel):
             raise ValueError(
                 f"update cannot restore the indicators of {type(request.prior).__name__} from the "
                 "sites; use priors.Horseshoe for a sparse block"
+            )
+        if request.family.hyperpriors() or not request.family.can_augment():
+            raise ValueError(
+                "update has no warm-up in which to tune itself for this family; "
+                "use model(observe=False) with NUTS"
             )
         return _update(checks.as_key(key), sites, request, strategy)
 
@@ -232,7 +230,8 @@ def _sample_sites(target: Target, coordinates: Coordinates) -> set[str]:
         "scale": target.prior.learns_scale,
         "local_scales": target.prior.local_scale() is not None,
     }
-    return {name for name, present in sampled.items() if present} | set(target.prior.hyperpriors())
+    learned = target.prior.hyperpriors() | target.family.hyperpriors()
+    return {name for name, present in sampled.items() if present} | set(learned)
 
 
 def _publish(

@@ -83,11 +83,13 @@ class ByNuts(Method):
         return NutsSampler.build(target, jnp.asarray(self.target_accept), self.num_warmup)
 
     def pilot(self, target: Target) -> tuple[Target, Strategy]:
-        return compress(target), default_strategy(*target.Z.shape)
+        return compress(target), default_strategy(*target.Z.shape, target.loss is not None)
 
     def settle(self, target: Target, key: Array, start: Start) -> Start:
         """NUTS may never find the columns that stand out of a sparse prior, as Gibbs does."""
-        if not (target.prior.hyperpriors() and target.family.can_augment()):
+        if not (
+            target.prior.hyperpriors() and target.family.suits_gibbs(target.weights is not None)
+        ):
             return start
         return after_gibbs(*self.pilot(target), key, start)
 

@@ -33,10 +33,11 @@ class NutsSampler(Sampler):
         left, singular_values, directions = jnp.zeros((n, 0)), jnp.zeros(0), jnp.zeros((0, p))
         # Classes that many columns can separate say far less than the curvature at zero suggests,
         # and whitening by it would hurt. Those stay non-centred.
+        root = jnp.ones(n) if target.weights is None else jnp.sqrt(target.weights)
         if target.family.is_location or n >= 5 * p:
-            left, singular_values, directions = linalg.svd(target.Z)
+            left, singular_values, directions = linalg.svd(root[:, None] * target.Z)
         directions = jnp.pad(directions, ((0, 0), (0, target.basis.shape[1])))
-        projections = target.family.is_location * (target.y @ left)
+        projections = (root * target.y if target.family.is_location else 0 * root) @ left
         geometry = Geometry(directions, singular_values, projections)
         return cls(target, geometry, jnp.asarray(target_accept), num_warmup)
 
@@ -48,7 +49,8 @@ class NutsSampler(Sampler):
         def predictor(coef: Array) -> Array:
             return target.Z @ coef[:p] + target.basis @ coef[p:]
 
-        joint(prior, target.noise, target.family, predictor, target.y, geometry=self.geometry)
+        given: Any = {"offset": target.offset, "weights": target.weights, "geometry": self.geometry}
+        joint(prior, target.noise, target.family, predictor, target.y, **given)
 
     def _initialise(self, key: Array, position: dict[str, Array]) -> tuple[NUTS, Any]:
         # With p > n the data fix scale·σ far better than either, so the two share a mass matrix.
@@ -73,6 +75,7 @@ class NutsSampler(Sampler):
         for name, law in prior.hyperpriors().items():
             value = law.sample(latent_key) if start.latent is None else start.latent[name]
             position[name] = biject_to(law.support).inv(value)
+        position |= {name: jnp.zeros(()) for name in target.family.hyperpriors()}
         if start.theta is not None:
             sites = constrain_fn(self._model, (), {}, position)
             sites["coef"] = sites["coef"].at[: len(start.theta)].set(start.theta)
@@ -88,7 +91,9 @@ class NutsSampler(Sampler):
         sites = constrain_fn(self._model, (), {}, state.z, return_deterministic=True)
         p, local = self.target.Z.shape[1], sites.get("local_scales")
         prior, theta = self.target.prior, sites["coef"][:p]
-        latent = {name: sites[name] for name in prior.hyperpriors()}
+        latent = {
+            name: sites[name] for name in prior.hyperpriors() | self.target.family.hyperpriors()
+        }
         u, over_sigma = theta / sites["coef_scale"], sites["coef_scale"] / sites["sigma"]
         if (inclusion := prior.inclusion_given(u, latent, over_sigma)) is not None:
             inclusion = jnp.where(jnp.any(self.target.Z != 0, 0), inclusion, 0)

@@ -1,0 +1,111 @@
+"""Real outcomes with outliers."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import scipy.special
+from jax import Array, lax
+
+from bayeslasso_jax.families.base import Family
+from bayeslasso_jax.numerics.arrays import gammaln, xp
+
+_DRAWS_IN_A_MIXTURE = 500
+
+
+class StudentT(Family):
+    """y is eta plus σ times a Student-t variable. ``family="student_t"`` means this.
+
+    Its loss is not convex, so it has a posterior but no mode.
+
+    Args:
+        df: the degrees of freedom, or None to learn them; df − 1 then has a Gamma(2, 0.1) prior.
+
+    Example:
+        >>> float(StudentT(4.0).variance(0.0, 1.0))
+        2.0
+    """
+
+    df: Any = None
+
+    has_noise = is_location = augments_weights = True
+    is_convex = False
+    positive_parameters = ("df",)
+
+    def hyperpriors(self) -> dict[str, dist.Distribution]:
+        if self.df is not None:
+            return {}
+        above_one = dist.transforms.AffineTransform(1.0, 1.0, dist.constraints.positive)
+        gamma = dist.Gamma(2.0, 0.1, validate_args=False)
+        return {"df": dist.TransformedDistribution(gamma, above_one, validate_args=False)}
+
+    def loss(self, y: Array, eta: Array) -> Array:
+        return (self.df + 1) / 2 * xp.log1p((y - eta) ** 2 / self.df)
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def distribution(self, eta: Array, sigma: Any) -> dist.Distribution:
+        return dist.StudentT(self.df, eta, sigma, validate_args=False)
+
+    def is_degenerate(self, y: Any, weights: Any) -> Any:
+        return np.False_
+
+    def is_discrete(self) -> bool:
+        return False
+
+    def log_density(self, y: Array, eta: Array, sigma: Any) -> Array:
+        constant = gammaln((self.df + 1) / 2) - gammaln(self.df / 2)
+        constant -= xp.log(sigma * xp.sqrt(math.pi * self.df))
+        return constant - self.loss((y - eta) / sigma, 0.0 * sigma)
+
+    def variance(self, eta: Array, sigma: Any) -> Any:
+        return sigma**2 * self.df / xp.maximum(self.df - 2, 0)
+
+    def predictive_interval(self, eta: Any, sigma: Any, ends: Any) -> Any:
+        some = slice(None, None, eta.shape[1] // _DRAWS_IN_A_MIXTURE + 1)
+        family: Any = self.at_draws(some)
+        return [family._quantile(eta[:, some], sigma[some], end) for end in ends]
+
+    def _quantile(self, eta: np.ndarray, sigma: np.ndarray, q: float) -> np.ndarray:
+        """Of each row's mixture, by Newton's method inside a bracket."""
+        each = eta + sigma * scipy.special.stdtrit(self.df, q)
+        low, high, x, open_ = each.min(1), each.max(1), np.median(each, 1), np.arange(len(eta))
+        while open_.size:
+            at, centres = x[open_], eta[open_]
+            excess = scipy.special.stdtr(self.df, (at[:, None] - centres) / sigma).mean(1) - q
+            newton = at - excess / np.exp(self.log_density(at[:, None], centres, sigma)).mean(1)
+            low[open_[excess < 0]], high[open_[excess > 0]] = at[excess < 0], at[excess > 0]
+            inside = (newton > low[open_]) & (newton < high[open_]) | (excess == 0)
+            x[open_] = np.where(inside, newton, (low[open_] + high[open_]) / 2)
+            open_ = open_[np.abs(x[open_] - at) > 1e-3 * np.median(sigma)]
+        return x
+
+    def augment(
+        self, key: Array, y: Array, eta: Array, sigma: Array, weights: Any = 1.0
+    ) -> tuple[Array, Array]:
+        """Any power of the density is a gamma mixture of normal ones."""
+        shape = jnp.broadcast_to(weights * (self.df + 1) / 2, y.shape)
+        return _gamma(key, shape) * 2 / (self.df + ((y - eta) / sigma) ** 2), y
+
+
+def _gamma(key: Array, shape: Array) -> Array:
+    """Marsaglia and Tsang (2000) on whole arrays. JAX's own loops over the entries one by one."""
+    centre = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
+
+    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, drawn, waiting = state
+        normal_key, uniform_key = jax.random.split(jax.random.fold_in(key, count))
+        normal = jax.random.normal(normal_key, shape.shape)
+        log_cube = 3 * jnp.log1p(normal / jnp.sqrt(9 * centre))
+        bound = 0.5 * normal**2 + centre * (log_cube - jnp.expm1(log_cube))
+        taken = waiting & (jnp.log(jax.random.uniform(uniform_key, shape.shape)) < bound)
+        return count + 1, jnp.where(taken, log_cube, drawn), waiting & ~taken
+
+    start = jnp.int32(1), jnp.zeros_like(centre), jnp.isfinite(shape)
+    log_cube = lax.while_loop(lambda state: jnp.any(state[2]), attempt, start)[1]
+    shrink = jnp.log(jax.random.uniform(jax.random.fold_in(key, 0), shape.shape)) / shape
+    return centre * jnp.exp(log_cube + jnp.where(shape < 1, shrink, 0))

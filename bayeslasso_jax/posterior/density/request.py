@@ -1,0 +1,167 @@
+"""The arguments of ``sample``, checked. What has no proper posterior is refused here."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from bayeslasso_jax import mode
+from bayeslasso_jax.designs import Design
+from bayeslasso_jax.families import Family, get_family
+from bayeslasso_jax.inputs import checks
+from bayeslasso_jax.inputs.data import Data, as_data, as_weights, require_something_to_fit
+from bayeslasso_jax.inputs.labels import column_names, row_index
+from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics.pytrees import Pytree, static
+from bayeslasso_jax.numerics.status import NumericalError, Status
+from bayeslasso_jax.numerics.tracing import is_traced
+from bayeslasso_jax.posterior.density.noise import NoisePrior, read_noise
+from bayeslasso_jax.priors import Laplace, LaplacePlusSparse, Prior
+
+_FEW_COLUMNS = 15
+
+
+class Layout(Pytree):
+    fit_intercept: bool = static()
+    unshrunk: tuple[int, ...] = static()
+    centred: bool = static()
+    """Whether a constant added to eta is absorbed: by the intercept, or by Cox's baseline."""
+
+    @property
+    def size(self) -> int:
+        """How many coefficients have a flat prior."""
+        return self.fit_intercept + len(self.unshrunk)
+
+
+class Request(NamedTuple):
+    """The caller's arguments, checked."""
+
+    data: Data
+    family: Family
+    prior: Prior
+    noise: NoisePrior | None
+    layout: Layout
+    weights: Array | None
+    """How many times each row counts."""
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights is not None
+
+
+def default_prior(n: int, p: int, family: Family, weighted: bool = False) -> type[Prior]:
+    """What ``sample`` takes an unspecified prior to be.
+
+    One Laplace scale shrinks a real effect by about p/(kt) standard errors, where k effects have t
+    standard errors each. With few columns that is harmless. A family that only NUTS can sample
+    keeps that prior too, since NUTS may never find the columns that stand out.
+    """
+    plain = (p <= _FEW_COLUMNS and n > 2 * p) or not family.suits_gibbs(weighted)
+    return Laplace if plain else LaplacePlusSparse
+
+
+def or_laplace(prior: Any) -> Any:
+    """The default where it must not depend on the data's shape, as a model's sites must not."""
+    return Laplace() if prior is None else prior
+
+
+def read_prior(prior: Any, names: Any) -> Prior:
+    prior = or_laplace(prior)
+    if not isinstance(prior, Prior):
+        raise ValueError(f"prior must come from bayeslasso_jax.priors, but it is {prior!r}")
+    return precision.in_working_precision(prior.for_columns(names))
+
+
+def read_family(family: Any) -> Family:
+    family = get_family(family)
+    if not family.has_one_eta_per_row:
+        raise ValueError(
+            'There is no posterior for family="multinomial". Use lasso or cross_validate, or '
+            'sample one class against the rest with family="binomial".'
+        )
+    return family
+
+
+def read_request(
+    X: Any,
+    y: Any,
+    prior: Any,
+    sigma2: Any,
+    family: Any,
+    fit_intercept: bool,
+    names: Any = None,
+    offset: Any = None,
+    sample_weight: Any = None,
+) -> Request:
+    """Refuse, before any sampling, whatever can be seen to have no proper posterior."""
+    family, names, index = read_family(family), names or column_names(X), row_index(X, y)
+    given, prior = prior, read_prior(prior, column_names(X) or names)
+    centred = bool(fit_intercept) or not family.has_intercept
+    X = X.as_array() if isinstance(X, Design) else X
+    data, family = as_data(X, y, family, centred, prior.weights, offset)
+    n, p = data.X.shape
+    weights = None if sample_weight is None else as_weights(sample_weight, n, index)
+    if weights is not None and not is_traced(weights):
+        n = np.count_nonzero(weights)
+        weights = None if np.all(np.asarray(weights) == 1) else weights
+    if given is None:
+        prior = default_prior(n, p, family, weights is not None)()
+    if names is not None and len(names) != p:
+        raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
+    checks.require_finite_columns(data.X, names)
+    prior.require_columns(p)
+    noise = read_noise(sigma2, family)
+    layout = Layout(centred and family.has_intercept, prior.unshrunk, centred)
+    if n <= layout.size:
+        raise ValueError(
+            f"X has {n} sample(s), and needs more than its {layout.size} unshrunk coefficient(s)"
+        )
+    if weights is not None and not is_traced(weights) and np.sum(weights) < layout.size + 1:
+        raise ValueError(
+            f"sample_weight sums to {np.sum(weights):g}, which is too few rows: a weight is the "
+            "number of times that a row counts. Scale them to sum to the number of rows."
+        )
+    noise_scaled = prior.noise_scaled or prior.scale is None
+    if noise and noise.is_jeffreys and not noise_scaled and p + layout.fit_intercept >= n:
+        raise ValueError(
+            'sigma2="jeffreys" gives an improper posterior when X can fit y exactly and the '
+            "prior is not noise-scaled; leave sigma2 at None or give it an InverseGamma"
+        )
+    require_something_to_fit(data.y, 1 if weights is None else weights, family)
+    request = Request(data, family, prior, noise, layout, weights)
+    if layout.unshrunk and not is_traced((data, weights)):
+        _check_unshrunk(request, names)
+    return request
+
+
+def _check_unshrunk(request: Request, names: Any) -> None:
+    data, family, _, _, layout, weights = request
+    columns = np.asarray(data.X)[:, layout.unshrunk].astype(np.float64)
+    seen = columns if weights is None else columns[np.asarray(weights) > 0]
+    if layout.centred:
+        seen = (seen - seen[0]) - (seen - seen[0]).mean(0)
+    pivots = np.abs(np.diagonal(np.linalg.qr(seen, mode="r")))
+    dependent = pivots <= least_pivot() * np.linalg.norm(seen, axis=0)
+    if dependent.any():
+        column = layout.unshrunk[np.argmax(dependent)]
+        raise ValueError(
+            f"Column {repr(names[column]) if names else column} is unshrunk but is constant or a "
+            "combination of other unshrunk columns, so the posterior is improper; drop or shrink it"
+        )
+    if family.is_least_squares or not family.is_convex:
+        return
+    y, family = family.replace(**dict.fromkeys(family.hyperpriors(), 1.0)).unread(data.y)
+    rows: Any = {"sample_weight": weights, "offset": data.offset_for(family)}
+    try:
+        mode.lasso(columns, y, 0.0, family=family, fit_intercept=layout.centred, **rows)
+    except NumericalError as error:
+        if error.status is Status.NO_OPTIMUM:
+            raise ValueError(
+                "The unshrunk columns separate the two classes, or some outcomes from the "
+                "rest, so the posterior is improper; shrink them"
+            ) from error
+
+
+def least_pivot() -> float:
+    return 100 * float(np.finfo(float_dtype()).eps)
