@@ -19,20 +19,33 @@ from scipy.stats import chisquare
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
+from bayeslasso_jax.families import get_family
 from bayeslasso_jax.priors.sparse import SparsePrior
 
 SAMPLERS = ("gram", "kernel", "coordinate", "nuts")
 PRIORS = (priors.Laplace, priors.Gaussian, priors.ElasticNet, priors.Horseshoe)
 PRIORS += (priors.LaplacePlusSparse, priors.SpikeAndSlab)
+FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "student_t", "cox")
 DRAWS, BINS = 39, 10
 
 
+def simulate(key: jax.Array, X: Any, model: dict[str, Any]) -> dict[str, Any]:
+    """With no censoring, the partial likelihood is the probability of the order of the times."""
+    is_cox = model["family"] == "cox"
+    sites = trace(seed(bl.model, key)).get_trace(
+        X, **model | {"family": "poisson"} if is_cox else model
+    )
+    truth = {name: site["value"] for name, site in sites.items()}
+    if is_cox:
+        logs = -jax.random.gumbel(jax.random.fold_in(key, 1), (len(X),)) - X @ truth["coef"]
+        truth["y"] = jnp.column_stack([jnp.argsort(jnp.argsort(logs)), jnp.ones(len(X))])
+    return truth
+
+
 def ranks(key: jax.Array, X: Any, model: dict[str, Any], sampler: str) -> tuple[jax.Array, Any]:
-    """Of the scale, two coefficients, the size of all of them, and the log-likelihood."""
+    """Of the scale, two coefficients, the size of all, the likelihood, and σ or its like."""
     data_key, sampler_key, tie_key = jax.random.split(key, 3)
-    truth = {
-        k: v["value"] for k, v in trace(seed(bl.model, data_key)).get_trace(X, **model).items()
-    }
+    truth = simulate(data_key, X, model)
     how = (
         {"method": "nuts", "thin": 5, "num_warmup": 200}
         if sampler == "nuts"
@@ -42,14 +55,21 @@ def ranks(key: jax.Array, X: Any, model: dict[str, Any], sampler: str) -> tuple[
         sampler_key, X, truth["y"], **model, **how, num_chains=1, num_samples=DRAWS
     )
 
-    def watched(coef: jax.Array, sigma: jax.Array, scale: jax.Array) -> jax.Array:
-        gaussian = model["family"] == "gaussian"
-        law = dist.Normal(X @ coef, sigma) if gaussian else dist.Bernoulli(logits=X @ coef)
-        fit = law.log_prob(truth["y"]).sum()
-        return jnp.array([scale, coef[0], coef[-1], jnp.abs(coef).sum(), fit])
+    y, family = get_family(model["family"]).read(truth["y"], len(X), None, "y")
 
-    drawn = jax.vmap(watched)(posterior.coef[0], posterior.sigma[0], posterior.scale[0])
-    real = watched(truth["coef"], truth["sigma"], truth["scale"])
+    def watched(sites: dict[str, Any]) -> jax.Array:
+        coef, own = sites["coef"], {name: sites[name] for name in family.hyperpriors()}
+        if family.has_independent_rows:
+            fit = family.replace(**own).distribution(X @ coef, sites["sigma"]).log_prob(y).sum()
+        else:
+            fit = -family.bind(y, jnp.ones(len(X)), None).value(X @ coef)
+        noise = next(iter(own.values()), sites["sigma"])
+        return jnp.array([sites["scale"], coef[0], coef[-1], jnp.abs(coef).sum(), fit, noise])
+
+    sites = posterior.latent | {
+        name: getattr(posterior, name) for name in ("coef", "sigma", "scale")
+    }
+    drawn, real = jax.vmap(watched)({name: x[0] for name, x in sites.items()}), watched(truth)
     # Ties, as between coefficients that are exactly zero, are broken at random.
     share = jax.random.uniform(tie_key, real.shape)
     ties = jnp.floor(share * (jnp.sum(drawn == real, 0) + 1)).astype(int)
@@ -60,19 +80,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=500)
     parser.add_argument(
-        "--only", nargs="+", default=[], help="words such as Horseshoe, or binomial"
+        "--only",
+        nargs="+",
+        default=[],
+        help="choices such as Horseshoe, or poisson,gram for both at once",
     )
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
-    cases = list(itertools.product(("gaussian", "binomial"), PRIORS, SAMPLERS))
+    cases = list(itertools.product(FAMILIES, PRIORS, SAMPLERS))
     least, count = 1.0, 0
 
-    header("family", "prior", "sampler", "data sets", "least p-value of five")
+    header("family", "prior", "sampler", "data sets", "least p-value of six")
     for index, (family, make, sampler) in enumerate(cases):
         # Without a factorisation, the spike and slab has one Gibbs sampler whatever the strategy.
         if make is priors.SpikeAndSlab and sampler in ("nuts", "coordinate"):
             continue
-        if not set(args.only) <= {family, make.__name__, sampler}:
+        if sampler == "coordinate" and not get_family(family).can_augment():
+            continue
+        if not any(
+            set(words.split(",")) <= {family, make.__name__, sampler}
+            for words in args.only or [family]
+        ):
             continue
         count += 1
         X, _ = synthetic(*((10, 16) if sampler == "kernel" else (16, 6)))
@@ -82,7 +110,7 @@ def main() -> None:
         if make is priors.LaplacePlusSparse:
             extra["slab_scale"] = dist.LogNormal(0.5, 0.3)
         model["prior"] = make(dist.LogNormal(-1.0, 0.5), noise_scaled=index % 3 == 0, **extra)
-        model["sigma2"] = dist.InverseGamma(3.0, 2.0) if family == "gaussian" else None
+        model["sigma2"] = dist.InverseGamma(3.0, 2.0) if get_family(family).has_noise else None
         keys = jax.random.split(jax.random.key(index), args.replicates)
         # In a batch, every NUTS tree would be as deep as the deepest.
         chunk = {"chunk_size": 1} if sampler == "nuts" else {}
@@ -93,7 +121,7 @@ def main() -> None:
         p_value = float(chisquare(counts, axis=1).pvalue.min())
         row(family, make.__name__, sampler, len(found), p_value)
         least = min(least, p_value)
-    overall = min(least * 5 * count, 1)
+    overall = min(least * 6 * count, 1)
     print(f"\nLeast p-value {least:.2g}; with Bonferroni's correction {overall:.2g}.")
     sys.exit(overall < 0.01)
 

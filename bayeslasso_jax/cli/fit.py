@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bayeslasso_jax.cli.options import add_settings, read_settings
-from bayeslasso_jax.report.analysis import analyse
+from bayeslasso_jax.report.analysis import Settings, analyse
 from bayeslasso_jax.report.text import predictions_text, printable, summary_text
+from bayeslasso_jax.report.wording import WORDING
 
 if TYPE_CHECKING:
     from bayeslasso_jax.report.files import Findings
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _DIALECT = ("separator", "decimal", "encoding")
 _LAYOUT = ("sheet", "header_line", "skip_footer")
 _ROLES = ("drop", "keep", "categorical", "unshrunk", "drop_missing", "na_values")
+_OUTCOME = ("family", "positive", "event", "offset", "exposure", "weights")
 _OUTPUTS = ("summary.csv", "draws.nc", "report.html")
 _PREDICTIONS = "predictions.csv"
 _LEVELS = """\
@@ -43,8 +45,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--unshrunk", **names, help="always keep these in the model, at their full effect")
     add("--drop-missing", action="store_true", help="leave out rows with a missing cell")
     add("--na-values", nargs="+", action="extend", metavar="WORD", help="words that mean missing")
-    add("--family", choices=["gaussian", "binomial"], help="binomial for a target with two values")
-    add("--positive", metavar="LABEL", help="the value of a yes-or-no target that counts as 1")
+    add(
+        "--family",
+        type=lambda name: name.lower().replace("-", "_"),
+        choices=[*WORDING, "multinomial"],
+        metavar="NAME",
+        help="%(choices)s; by default it is chosen from the target's values",
+    )
+    add("--positive", metavar="LABEL", help="the value of a yes-or-no target or event that is 1")
+    add("--event", metavar="COLUMN", help="1 if the target is the time of an event, 0 if censored")
+    add("--offset", metavar="COLUMN", help="add this to the linear predictor")
+    add("--exposure", metavar="COLUMN", help="for counts: add its log, to model a rate")
+    add("--weights", metavar="COLUMN", help="how many times each row counts")
 
     add = parser.add_argument_group("reading").add_argument
     add("--separator", metavar="CHAR", help="between cells: one character, or tab")
@@ -74,19 +86,21 @@ def run(args: argparse.Namespace) -> None:
     if args.out is not None:
         _check_outputs(args)
     table = tables.read_table(args.file, **_pick(args, *_DIALECT, *_LAYOUT))
-    design = tables.build_design(table, args.target, **_pick(args, *_ROLES, "family", "positive"))
+    design = tables.build_design(table, args.target, **_pick(args, *_ROLES, *_OUTCOME))
     del table  # Its text takes many times the memory of the design, and the fit needs that.
     encoding = design.encoding
     _note(design.notes)
     second = None if args.predict is None else _read_second(args, encoding)
+    if encoding.family == "multinomial":
+        _run_classes(args, settings, design, second)
+        return
 
-    analysis = analyse(
-        design.X, design.y, encoding.names, settings, family=encoding.family, shrunk=encoding.shrunk
-    )
+    model = _pick(encoding, "family", "shrunk") | _pick(design, "offset", "weights")
+    analysis = analyse(design.X, design.y, encoding.names, settings, **model)
     _note(analysis.notes)
     forecast = None
     if second is not None:
-        prediction = analysis.posterior.predict(second.X, settings.prob)
+        prediction = analysis.posterior.predict(second.X, settings.prob, offset=second.offset)
         forecast = Forecast(_name(args.predict), second, prediction)
     findings = Findings(_name(args.file), design, analysis, forecast)
     if args.out is not None:
@@ -96,7 +110,33 @@ def run(args: argparse.Namespace) -> None:
     print(to_json(findings) if args.json else _text(findings))
 
 
-def _pick(args: argparse.Namespace, *names: str, prefix: str = "") -> dict[str, Any]:
+def _run_classes(
+    args: argparse.Namespace, settings: Settings, design: Design, second: Design | None
+) -> None:
+    from bayeslasso_jax.report.classes import fit_classes
+    from bayeslasso_jax.tables import csv_bytes
+
+    if settings != Settings(seed=settings.seed):
+        _note(["Several labels have no posterior, so the options of the sampler are not used."])
+    fit = fit_classes(
+        _name(args.file), design, settings.seed, args.predict and _name(args.predict), second
+    )
+    if args.out is not None:
+        summary, draws, report = _OUTPUTS
+        contents = {summary: csv_bytes(fit.summary_frame()), report: fit.to_html()}
+        if (predictions := fit.predictions_frame()) is not None:
+            contents[_PREDICTIONS] = csv_bytes(predictions)
+        _write_files(contents, args.out, args.overwrite)
+        _note_if_left(args.out / draws)
+    print(fit.to_json() if args.json else fit.to_text())
+
+
+def _note_if_left(path: Path) -> None:
+    if path.exists():
+        _note([f"{path} is not from this fit, and is left as it is."])
+
+
+def _pick(args: Any, *names: str, prefix: str = "") -> dict[str, Any]:
     return {name: getattr(args, prefix + name) for name in names}
 
 
@@ -116,8 +156,8 @@ def _check_outputs(args: argparse.Namespace) -> None:
     names = [*_OUTPUTS, *[_PREDICTIONS] * (args.predict is not None)]
     inputs = [path for path in (args.file, args.predict) if path is not None]
     check_outputs([args.out / name for name in names], overwrite=args.overwrite, inputs=inputs)
-    if args.predict is None and (args.out / _PREDICTIONS).exists():
-        _note([f"{args.out / _PREDICTIONS} is not from this fit, and is left as it is."])
+    if args.predict is None:
+        _note_if_left(args.out / _PREDICTIONS)
 
 
 def _read_second(args: argparse.Namespace, encoding: Encoding) -> Design:
@@ -132,7 +172,7 @@ def _read_second(args: argparse.Namespace, encoding: Encoding) -> Design:
 
 def _write(findings: Findings, folder: Path, overwrite: bool) -> None:
     from bayeslasso_jax.report import files, page
-    from bayeslasso_jax.tables import csv_bytes, write_outputs
+    from bayeslasso_jax.tables import csv_bytes
 
     summary, draws, report = _OUTPUTS
     contents: dict[str, Any] = {
@@ -142,6 +182,12 @@ def _write(findings: Findings, folder: Path, overwrite: bool) -> None:
     }
     if findings.forecast:
         contents[_PREDICTIONS] = csv_bytes(files.predictions_frame(findings.forecast))
+    _write_files(contents, folder, overwrite)
+
+
+def _write_files(contents: dict[str, Any], folder: Path, overwrite: bool) -> None:
+    from bayeslasso_jax.tables import write_outputs
+
     write_outputs(
         {folder / name: content for name, content in contents.items()}, overwrite=overwrite
     )
@@ -153,6 +199,8 @@ def _text(findings: Findings) -> str:
     outcome = repr(encoding.target.name)
     if encoding.labels:
         outcome = f"the chance that {outcome} is {encoding.labels[1]!r}"
+    elif encoding.family != "gaussian":
+        outcome += f", by {analysis.wording.model} regression"
     n, p = analysis.X.shape
     parts = [
         f"Model of {outcome}: {n:,} rows, {p:,} variable{'s' * (p > 1)}",
@@ -162,5 +210,6 @@ def _text(findings: Findings) -> str:
         parts.append(_LEVELS)
     if forecast:
         table = predictions_text(forecast.design.lines, forecast.prediction, analysis.settings.prob)
-        parts.append(f"Predictions for {forecast.source}\n{table}")
+        relative = ": the hazard, relative to the average row" * (encoding.family == "cox")
+        parts.append(f"Predictions for {forecast.source}{relative}\n{table}")
     return "\n\n".join(parts)

@@ -1,25 +1,41 @@
 """The two kinds of outcome: how an estimator reads its data, and how it predicts."""
 
-from typing import Any, ClassVar
+from typing import Any
 
+import jax
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bayeslasso_jax.families import Binomial, get_family
 from bayeslasso_jax.inputs import labels
+from bayeslasso_jax.inputs.data import as_offset, as_weights, require_offset_if
+from bayeslasso_jax.numerics.arrays import in_numpy
 
 _FLOATS = [np.float64, np.float32]
 """Data in float32 are left so, for the fit to see whether that has blurred a column."""
 
 
 class LinearModel(BaseEstimator):
-    _family: ClassVar[str]
     coef_: np.ndarray
     intercept_: Any
     _names: labels.Names | None
+    _had_offset: bool
+
+    @property
+    def _family(self) -> Any:
+        raise NotImplementedError
+
+    def _linear_predictor(self, X: Any, offset: Any) -> np.ndarray:
+        index, rows = labels.row_index(X), self._read_rows(X)
+        require_offset_if(self._had_offset, offset)
+        eta = rows @ self.coef_.T + self.intercept_
+        eta = eta[:, 0] if eta.shape[1:] == (1,) else eta
+        offset = as_offset(offset, len(eta), index, *eta.shape[1:])
+        return eta if offset is None else eta + np.asarray(offset)
 
     def _read_rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
@@ -28,6 +44,7 @@ class LinearModel(BaseEstimator):
     def _read_fit(self, X: Any, y: Any, **by_row: Any) -> tuple:
         """X and y as arrays, then whatever else has an entry for each row, all in one order."""
         index, self._names = labels.row_index(X, y), labels.column_names(X)
+        self._had_offset = by_row["offset"] is not None
         matched = [labels.match_rows(name, value, index) for name, value in by_row.items()]
         return *self._read_training(X, labels.match_rows("y", y, index)), *matched
 
@@ -39,97 +56,132 @@ class LinearModel(BaseEstimator):
 
 
 class _ScoresByLabel:
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² for a regressor and accuracy for a classifier, with the rows matched by label.
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R², or for counts and survival the share of the deviance explained, or the accuracy.
 
         Args:
             X: the rows, shape (n, p), with the columns that were fitted.
-            y: their outcomes.
+            y: their outcomes. Rows are matched by label.
             sample_weight: one for each row; by default equal.
+            offset: as for ``predict``.
 
         Returns:
             The score, of which 1 is the best.
         """
-        index = labels.row_index(X, y)
-        weights = labels.match_rows("sample_weight", sample_weight, index)
-        return super().score(X, labels.match_rows("y", y, index), weights)  # type: ignore[misc]
+        index, given = (
+            labels.row_index(X, y),
+            {"y": y, "sample_weight": sample_weight, "offset": offset},
+        )
+        return float(self._score(X, *(labels.match_rows(k, v, index) for k, v in given.items())))
+
+    def _score(self, X: Any, y: Any, weights: Any, offset: Any) -> Any:
+        raise NotImplementedError
 
 
 class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
-    _family = "gaussian"
+    family: Any
+
+    @property
+    def _family(self) -> Any:
+        family = get_family(self.family)
+        if isinstance(family, Binomial) or not family.has_one_eta_per_row:
+            raise ValueError(f"family={self.family!r} is for a classifier, such as LassoClassifier")
+        return family
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
+        pairs = not self._family.has_independent_rows
+        X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True, multi_output=pairs)
         return X, y.astype(np.float64)
 
     def _store(self, coef: Any, intercept: Any) -> None:
         self.coef_, self.intercept_ = np.array(coef), float(intercept)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The expected outcome for each row.
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The expected outcome for each row, or for Cox's model its relative risk.
 
         Args:
             X: the rows, shape (n, p), with the columns that were fitted.
+            offset: theirs. A fit that was made with one needs it.
 
         Returns:
             An array of shape (n,).
         """
-        return self._read_rows(X) @ self.coef_ + self.intercept_
+        eta = self._linear_predictor(X, offset)
+        with jax.enable_x64(True), in_numpy():
+            return np.asarray(self._family.mean(eta))
+
+    def _score(self, X: Any, y: Any, weights: Any, offset: Any) -> Any:
+        if self._family.is_location:
+            return r2_score(y, self.predict(X, offset), sample_weight=weights)
+        eta = self._linear_predictor(X, offset)
+        # A dispersion that was learned is taken to be none, so that all models share a scale.
+        family = get_family("poisson") if self._family.hyperpriors() else self._family
+        with jax.enable_x64(True), in_numpy():
+            y, family = family.read(y, len(eta), None, "y")
+            offset, weights = as_offset(offset, len(eta), None), as_weights(weights, len(eta), None)
+            null, fitted = (family.bind(1.0 * y, weights, part) for part in (offset, eta))
+            return 1 - fitted.value(0 * eta) / null.value(0 * eta + null.null_intercept())
 
 
 class Classifier(_ScoresByLabel, ClassifierMixin, LinearModel):
-    """Any two labels; the coefficients raise the odds of ``classes_[1]``."""
+    """With two labels, the coefficients raise the odds of ``classes_[1]``."""
 
-    _family = "binomial"
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+    @property
+    def _family(self) -> Any:
+        return "binomial" if len(self.classes_) == 2 else "multinomial"
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         X, y = validate_data(self, X, y, dtype=_FLOATS)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
-        if len(classes) != 2:
-            found = "one class" if len(classes) == 1 else f"{len(classes)} classes"
-            raise ValueError(f"Only binary classification is supported. y holds {found}.")
+        if len(classes) == 1:
+            raise ValueError("y holds one class, so there is nothing to fit")
+        if len(classes) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
+            raise ValueError(
+                f"Only binary classification is supported. y holds {len(classes)} classes, which "
+                "LassoClassifier can fit."
+            )
         self.classes_ = classes
         return X, codes.astype(np.float64)
 
     def _store(self, coef: Any, intercept: Any) -> None:
-        self.coef_, self.intercept_ = np.array(coef)[None], np.array(intercept)[None]
+        self.coef_, self.intercept_ = np.array(coef, ndmin=2), np.array(intercept, ndmin=1)
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """The log-odds of ``classes_[1]``.
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The log-odds of ``classes_[1]``, or with more classes the linear predictor of each.
 
         Args:
             X: the rows, shape (n, p), with the columns that were fitted.
+            offset: theirs, in the shape of the result. A fit that was made with one needs it.
 
         Returns:
-            An array of shape (n,).
+            An array of shape (n,), or (n, classes).
         """
-        return self._read_rows(X) @ self.coef_[0] + self.intercept_[0]
+        return self._linear_predictor(X, offset)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The probability of each of ``classes_``.
 
         Args:
-            X: the rows, shape (n, p), with the columns that were fitted.
+            X, offset: as for ``decision_function``.
 
         Returns:
-            An array of shape (n, 2).
+            An array of shape (n, classes).
         """
-        return expit(np.outer(self.decision_function(X), [-1, 1]))
+        eta = self.decision_function(X, offset)
+        return expit(np.outer(eta, [-1, 1])) if eta.ndim == 1 else softmax(eta, 1)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The likelier label for each row.
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The likeliest label for each row.
 
         Args:
-            X: the rows, shape (n, p), with the columns that were fitted.
+            X, offset: as for ``decision_function``.
 
         Returns:
             An array of shape (n,), of members of ``classes_``.
         """
-        is_second = self.decision_function(X) > 0
-        return self.classes_[is_second.astype(int)]
+        eta = self.decision_function(X, offset)
+        return self.classes_[(eta > 0).astype(int) if eta.ndim == 1 else eta.argmax(1)]
+
+    def _score(self, X: Any, y: Any, weights: Any, offset: Any) -> Any:
+        return accuracy_score(y, self.predict(X, offset), sample_weight=weights)

@@ -7,14 +7,16 @@ import jax
 import numpy as np
 from scipy.special import log_expit, logsumexp
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, gen_batches
+from sklearn.utils import Tags, check_random_state
 
 from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
+from bayeslasso_jax.inputs import labels
 from bayeslasso_jax.numerics import precision
 from bayeslasso_jax.posterior import sample
+from bayeslasso_jax.posterior.questions.draws import Draws
+from bayeslasso_jax.posterior.questions.prediction import for_new_rows
+from bayeslasso_jax.posterior.questions.projection import mean_prediction
 from bayeslasso_jax.priors import Prior
-
-_NUMBERS_AT_ONCE = 2**22
 
 
 class _DenseName(str):
@@ -55,25 +57,25 @@ class _Sampled(LinearModel):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, offset: Any = None) -> Self:
         """Sample the posterior, with a ``ConvergenceWarning`` if the chains have not mixed.
 
         Args:
             X: the predictors, shape (n, p). A frame's column names are kept.
-            y: the outcomes, shape (n,).
+            y: the outcomes, shape (n,), or (n, 2) for Cox's model.
+            offset: a known term of each row's linear predictor.
 
         Returns:
             The estimator, fitted.
         """
-        X, y = self._read_fit(X, y)
-        options = self.get_params(deep=False)
+        X, y, offset = self._read_fit(X, y, offset=offset)
+        options = self.get_params(deep=False) | {"family": self._family, "offset": offset}
         seed = check_random_state(options.pop("random_state")).randint(2**31 - 1)
         with jax.enable_x64(True):
             posterior = sample(
                 jax.random.key(seed),
                 X,
                 y,
-                family=self._family,
                 feature_names=self._names,
                 **options,
             )
@@ -84,29 +86,36 @@ class _Sampled(LinearModel):
             warnings.warn(self.summary_.verdict, ConvergenceWarning, stacklevel=2)
         return self
 
-    def predict_interval(self, X: Any, prob: float = 0.95) -> np.ndarray:
+    def predict_interval(self, X: Any, prob: float = 0.95, offset: Any = None) -> np.ndarray:
         """Central intervals of a new outcome, or of the second label's chance.
 
         Args:
             X: the rows, shape (n, p), with the columns that were fitted.
             prob: the probability in each interval.
+            offset: as for ``predict``.
 
         Returns:
             The lower and upper ends, shape (n, 2).
         """
+        offset = labels.match_rows("offset", offset, labels.row_index(X))
         X = self._read_rows(X)
-        prediction = self.posterior_.predict(X, prob)
+        prediction = self.posterior_.predict(X, prob, offset=offset)
         return np.column_stack([prediction.lower, prediction.upper])
+
+    def _draws_for(self, X: Any, offset: Any) -> Draws:
+        offset = labels.match_rows("offset", offset, labels.row_index(X))
+        X = self._read_rows(X)
+        return for_new_rows(self.posterior_.host_draws(), X, offset, None, self._had_offset)
 
 
 class BayesianLasso(Regressor, _Sampled):
-    """Linear regression under a shrinkage prior, by Markov chain Monte Carlo.
+    """Regression under a shrinkage prior, by Markov chain Monte Carlo.
 
     Args:
         prior: one of ``priors``. The default is that of ``sample``.
         random_state: an integer for repeatable draws, a ``RandomState``, or None.
-        sigma2, method, fit_intercept, num_chains, num_warmup, num_samples, thin, progress: as for
-            ``sample``.
+        sigma2, family, method, fit_intercept, num_chains, num_warmup, num_samples, thin, progress:
+            as for ``sample``.
 
     Attributes:
         coef_, intercept_: the posterior means.
@@ -125,6 +134,7 @@ class BayesianLasso(Regressor, _Sampled):
         prior: Prior | None = None,
         *,
         sigma2: Any = None,
+        family: Any = "gaussian",
         method: str = "gibbs",
         fit_intercept: bool = True,
         num_chains: int = 4,
@@ -146,6 +156,21 @@ class BayesianLasso(Regressor, _Sampled):
             progress=progress,
         )
         self.sigma2 = sigma2
+        self.family = family
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The posterior mean of each row's outcome, or for Cox's model of its relative risk.
+
+        Args:
+            X: the rows, shape (n, p), with the columns that were fitted.
+            offset: theirs. A fit that was made with one needs it.
+
+        Returns:
+            An array of shape (n,).
+        """
+        if self._family.is_location:
+            return super().predict(X, offset)
+        return mean_prediction(self._draws_for(X, offset))
 
 
 class BayesianLassoClassifier(Classifier, _Sampled):
@@ -169,21 +194,24 @@ class BayesianLassoClassifier(Classifier, _Sampled):
         [False, True]
     """
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """The log-odds of the posterior mean probability of ``classes_[1]``.
 
         Uncertainty about the coefficients draws this towards zero from ``X @ coef_ + intercept_``.
 
         Args:
             X: the rows, shape (n, p), with the columns that were fitted.
+            offset: theirs. A fit that was made with one needs it.
 
         Returns:
             An array of shape (n,).
         """
-        X = self._read_rows(X)
-        intercept = np.ravel(self.posterior_.intercept)
-        coef, log_odds = self.posterior_.coef.reshape(len(intercept), -1), np.empty(len(X))
-        for rows in gen_batches(len(X), max(_NUMBERS_AT_ONCE // len(coef), 1)):
-            eta = X[rows] @ coef.T + intercept
-            log_odds[rows] = logsumexp(log_expit(eta), 1) - logsumexp(log_expit(-eta), 1)
-        return log_odds
+        blocks = self._draws_for(X, offset).linear_predictors()
+        return np.concatenate(
+            [logsumexp(log_expit(eta), 1) - logsumexp(log_expit(-eta), 1) for _, eta in blocks]
+        )

@@ -17,8 +17,10 @@ from bayeslasso_jax.estimators.penalised import (
     read_sample_weight,
 )
 from bayeslasso_jax.inputs import checks
+from bayeslasso_jax.inputs.data import as_offset
 from bayeslasso_jax.mode.options import read_inputs
 from bayeslasso_jax.mode.path import default_lams
+from bayeslasso_jax.numerics.arrays import in_numpy
 from bayeslasso_jax.numerics.precision import direct_call
 
 _SMALLEST_ALPHA = np.finfo(np.float64).resolution
@@ -32,9 +34,9 @@ class LassoCV(Regressor, Penalised):
         eps: the smallest alpha of the default grid, as a share of the largest.
         alphas: the length of the default grid, or the values to try.
         cv: a number of consecutive folds (5), a splitter, or an iterable of (train, test) indices.
-        rule: "min" for the least mean squared error, or "1se" for the largest alpha within one
-            standard error of it.
-        fit_intercept, positive, penalty_weights, standardize: as for ``Lasso``.
+        rule: "min" for the least mean squared error or deviance, or "1se" for the largest alpha
+            within one standard error of it.
+        fit_intercept, positive, penalty_weights, standardize, family: as for ``Lasso``.
 
     Attributes:
         alpha_, l1_ratio_: the choice, at which ``coef_`` and ``intercept_`` are fitted to all rows.
@@ -64,6 +66,7 @@ class LassoCV(Regressor, Penalised):
         positive: bool = False,
         penalty_weights: Any = None,
         standardize: bool = False,
+        family: Any = "gaussian",
     ) -> None:
         self.l1_ratio = l1_ratio
         self.eps = eps
@@ -74,39 +77,43 @@ class LassoCV(Regressor, Penalised):
         self.positive = positive
         self.penalty_weights = penalty_weights
         self.standardize = standardize
+        self.family = family
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    ) -> Self:
         """Choose the penalty, then fit to all the rows.
 
         Args:
             X: the predictors, shape (n, p). A frame's column names are kept.
-            y: the outcomes, shape (n,).
+            y: the outcomes, shape (n,), or (n, 2) for Cox's model.
             sample_weight: one for each row, zero or more; by default equal.
             groups: a label for each row, which is passed to the splitter.
+            offset: a known term of each row's linear predictor.
 
         Returns:
             The estimator, fitted.
         """
         if self.rule not in ("min", "1se"):
             raise ValueError(f'rule must be "min" or "1se", but it is {self.rule!r}')
-        X, y, sample_weight, groups = self._read_fit(
-            X, y, sample_weight=sample_weight, groups=groups
+        X, y, sample_weight, groups, offset = self._read_fit(
+            X, y, sample_weight=sample_weight, groups=groups, offset=offset
         )
         splits = list(check_cv(self.cv).split(X, y, groups))
         if len(splits) < 1 + (self.rule == "1se"):
             raise ValueError(f"cv gives {len(splits)} split(s), too few for rule={self.rule!r}")
         with jax.enable_x64(True):
-            weights = read_sample_weight(sample_weight, len(y))
+            options = self._options(read_sample_weight(sample_weight, len(y)), offset)
             ratios = read_l1_ratio(self.l1_ratio).ravel()
-            grids = self._grids(X, y, weights, ratios)
+            grids = self._grids(X, y, options, ratios)
             errors = np.array(
                 [
-                    [self._errors(X, y, weights, split, grid, ratio) for split in splits]
+                    [self._errors(X, y, options, split, grid, ratio) for split in splits]
                     for grid, ratio in zip(grids, ratios, strict=True)
                 ]
             ).swapaxes(1, 2)
             self._choose(grids, ratios, errors)
-            self._solve(X, y, weights, self.alpha_, self.l1_ratio_)
+            self._solve(X, y, options, self.alpha_, self.l1_ratio_)
         return self
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -124,7 +131,7 @@ class LassoCV(Regressor, Penalised):
         )
 
     def _grids(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, ratios: np.ndarray
+        self, X: np.ndarray, y: np.ndarray, options: dict[str, Any], ratios: np.ndarray
     ) -> np.ndarray:
         """One descending row of alphas for each ratio."""
         if not isinstance(self.alphas, Integral):
@@ -137,31 +144,40 @@ class LassoCV(Regressor, Penalised):
         if not ratios.all():
             raise ValueError("With l1_ratio=0 no alpha zeroes the coefficients; give the alphas")
         with direct_call():
-            inputs = read_inputs(X, y, **self._options(weights))
+            inputs = read_inputs(X, y, **options)
             lams = default_lams(inputs, int(self.alphas), self.eps)
-        grids = np.asarray(lams) / (weights.sum() * ratios[:, None])
+        grids = np.asarray(lams) / (options["sample_weight"].sum() * ratios[:, None])
         return np.where(grids[:, :1] > _SMALLEST_ALPHA, grids, _SMALLEST_ALPHA)
 
     def _errors(
         self,
         X: np.ndarray,
         y: np.ndarray,
-        weights: np.ndarray,
+        options: dict[str, Any],
         split: tuple[Any, Any],
         alphas: np.ndarray,
         l1_ratio: float,
     ) -> np.ndarray:
         """A split is two sets of weights, so that all splits share one compiled shape."""
-        n = len(y)
+        n, weights = len(y), options["sample_weight"]
         train, test = (weights * np.bincount(np.arange(n)[rows], minlength=n) for rows in split)
         if not (train.any() and test.any()):
             raise ValueError("cv gives a split whose training or test rows have no weight")
         penalties = train.sum() * alphas
         l2 = 0.0 if l1_ratio == 1 else penalties * (1 - l1_ratio)
-        path = mode.lasso_path(X, y, penalties * l1_ratio, l2=l2, **self._options(train))
-        held = test > 0
-        predicted = X[held] @ np.asarray(path.coef).T + np.asarray(path.intercept)
-        return np.average((predicted - y[held, None]) ** 2, 0, test[held])
+        path = mode.lasso_path(
+            X, y, penalties * l1_ratio, l2=l2, **options | {"sample_weight": train}
+        )
+        y, family = options["family"].read(y, n, None, "y")
+        rows, offset = (
+            (test > 0) | (not family.has_independent_rows),
+            as_offset(options["offset"], n, None),
+        )
+        eta = np.asarray(path.coef) @ X[rows].T + np.asarray(path.intercept)[:, None]
+        eta += 0 if offset is None else np.asarray(offset)[rows]
+        with in_numpy():
+            loss = family.bind(y[rows], np.where(test > 0, test, train)[rows], None)
+            return 2 * np.asarray(loss.held_out(eta, test[rows] > 0)) / test.sum()
 
     def _choose(self, grids: np.ndarray, ratios: np.ndarray, errors: np.ndarray) -> None:
         mean, folds = errors.mean(2), errors.shape[2]

@@ -18,7 +18,7 @@ class Penalised(LinearModel):
     penalty_weights: Any
     standardize: bool
 
-    def _options(self, weights: np.ndarray) -> dict[str, Any]:
+    def _options(self, weights: np.ndarray, offset: Any) -> dict[str, Any]:
         return {
             "family": self._family,
             "fit_intercept": self.fit_intercept,
@@ -28,14 +28,15 @@ class Penalised(LinearModel):
             ),
             "standardize": self.standardize,
             "sample_weight": weights,
+            "offset": offset,
         }
 
     def _solve(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, alpha: float, l1_ratio: float
+        self, X: np.ndarray, y: np.ndarray, options: dict[str, Any], alpha: float, l1_ratio: float
     ) -> None:
-        total = weights.sum()
+        total = options["sample_weight"].sum()
         lam, l2 = total * alpha * l1_ratio, total * alpha * (1 - l1_ratio)
-        solution = jax.device_get(mode.lasso(X, y, lam, l2=l2, **self._options(weights)))
+        solution = jax.device_get(mode.lasso(X, y, lam, l2=l2, **options))
         self._store(solution.coef, solution.intercept)
         self.dual_gap_ = float(solution.gap / total)
 
@@ -82,21 +83,25 @@ class _FixedPenalty(Penalised):
         self.penalty_weights = penalty_weights
         self.standardize = standardize
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Solve to rounding error. Only the ratios between the sample weights matter.
 
         Args:
             X: the predictors, shape (n, p). A frame's column names are kept.
-            y: the outcomes, shape (n,).
+            y: the outcomes, shape (n,), or (n, 2) for Cox's model.
             sample_weight: one for each row, zero or more; by default equal.
+            offset: a known term of each row's linear predictor.
 
         Returns:
             The estimator, fitted.
         """
-        X, y, sample_weight = self._read_fit(X, y, sample_weight=sample_weight)
+        X, y, sample_weight, offset = self._read_fit(
+            X, y, sample_weight=sample_weight, offset=offset
+        )
         with jax.enable_x64(True):
             alpha, ratio = read_alpha("alpha", self.alpha, ()), read_l1_ratio(self.l1_ratio, ())
-            self._solve(X, y, read_sample_weight(sample_weight, len(y)), float(alpha), float(ratio))
+            options = self._options(read_sample_weight(sample_weight, len(y)), offset)
+            self._solve(X, y, options, float(alpha), float(ratio))
         return self
 
 
@@ -112,6 +117,7 @@ class Lasso(Regressor, _FixedPenalty):
         positive: keep every coefficient at or above zero.
         penalty_weights: w. 0 frees a column from the L1 penalty; infinity leaves it out.
         standardize: penalise columns scaled to unit variance. ``coef_`` stays in the units of X.
+        family: "gaussian", "poisson", "cox" or a ``families.Family``, whose mean loss is then used.
 
     Attributes:
         coef_, intercept_: the solution.
@@ -122,9 +128,30 @@ class Lasso(Regressor, _FixedPenalty):
         [2.0]
     """
 
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 1.0,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        penalty_weights: Any = None,
+        standardize: bool = False,
+        family: Any = "gaussian",
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=l1_ratio,
+            fit_intercept=fit_intercept,
+            positive=positive,
+            penalty_weights=penalty_weights,
+            standardize=standardize,
+        )
+        self.family = family
+
 
 class LassoClassifier(Classifier, _FixedPenalty):
-    """``Lasso`` with the mean logistic loss. ``alpha`` is 1/(nC) for ``LogisticRegression``'s C.
+    """``Lasso`` with the mean log loss. ``alpha`` is 1/(nC) for ``LogisticRegression``'s C.
 
     The default is smaller than ``Lasso``'s, as 0.5 already zeroes every standardised column.
 
@@ -133,8 +160,8 @@ class LassoClassifier(Classifier, _FixedPenalty):
         l1_ratio, fit_intercept, positive, penalty_weights, standardize: as for ``Lasso``.
 
     Attributes:
-        classes_: the two labels, sorted. The coefficients raise the odds of the second.
-        coef_, intercept_: the solution, of shapes (1, p) and (1,).
+        classes_: the labels, sorted. With two, the coefficients raise the odds of the second.
+        coef_, intercept_: the solution, of shapes (1, p) and (1,), or (k, p) and (k,) for k > 2.
         dual_gap_: a bound on the objective's distance from its minimum.
 
     Example:

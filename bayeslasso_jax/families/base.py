@@ -91,13 +91,17 @@ class Family(Pytree, abc.ABC):
         """The priors of the parameters that are None, by name. ``sample`` learns those."""
         return {}
 
+    def spread(self) -> Any:
+        """A width of the noise over σ, which the data tell apart from the learned parameters."""
+        return 1.0
+
     def fixed_numbers(self) -> list[Any]:
         """The least entry of each parameter that is given and must be positive."""
         values = (getattr(self, name) for name in self.positive_parameters)
         return [xp.min(xp.asarray(value)) for value in values if value is not None]
 
     def replace(self, **parameters: Any) -> "Family":
-        return dataclasses.replace(self, **parameters)  # type: ignore[type-var]
+        return dataclasses.replace(self, **parameters)
 
     def at_draws(self, chosen: Any) -> "Family":
         """For a family whose learned parameters hold one value for each draw."""

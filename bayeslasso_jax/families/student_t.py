@@ -1,5 +1,6 @@
 """Real outcomes with outliers."""
 
+import functools
 import math
 from typing import Any
 
@@ -42,6 +43,10 @@ class StudentT(Family):
         gamma = dist.Gamma(2.0, 0.1, validate_args=False)
         return {"df": dist.TransformedDistribution(gamma, above_one, validate_args=False)}
 
+    def spread(self) -> Any:
+        """With σ scaled by this, the Fisher information has no cross term."""
+        return 1 + 1 / self.df
+
     def loss(self, y: Array, eta: Array) -> Array:
         return (self.df + 1) / 2 * xp.log1p((y - eta) ** 2 / self.df)
 
@@ -70,12 +75,13 @@ class StudentT(Family):
         family: Any = self.at_draws(some)
         return [family._quantile(eta[:, some], sigma[some], end) for end in ends]
 
-    def _quantile(self, eta: np.ndarray, sigma: np.ndarray, q: float) -> np.ndarray:
+    def _quantile(self, eta: Any, sigma: Any, q: float) -> np.ndarray:
         """Of each row's mixture, by Newton's method inside a bracket."""
         each = eta + sigma * scipy.special.stdtrit(self.df, q)
         low, high, x, open_ = each.min(1), each.max(1), np.median(each, 1), np.arange(len(eta))
         while open_.size:
-            at, centres = x[open_], eta[open_]
+            at: Any = x[open_]
+            centres = eta[open_]
             excess = scipy.special.stdtr(self.df, (at[:, None] - centres) / sigma).mean(1) - q
             newton = at - excess / np.exp(self.log_density(at[:, None], centres, sigma)).mean(1)
             low[open_[excess < 0]], high[open_[excess > 0]] = at[excess < 0], at[excess > 0]
@@ -96,16 +102,25 @@ def _gamma(key: Array, shape: Array) -> Array:
     """Marsaglia and Tsang (2000) on whole arrays. JAX's own loops over the entries one by one."""
     centre = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
 
-    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(state: tuple[Any, ...], size: int) -> tuple[Any, ...]:
+        """The first ``size`` entries that are waiting get a try."""
         count, drawn, waiting = state
-        normal_key, uniform_key = jax.random.split(jax.random.fold_in(key, count))
-        normal = jax.random.normal(normal_key, shape.shape)
-        log_cube = 3 * jnp.log1p(normal / jnp.sqrt(9 * centre))
-        bound = 0.5 * normal**2 + centre * (log_cube - jnp.expm1(log_cube))
-        taken = waiting & (jnp.log(jax.random.uniform(uniform_key, shape.shape)) < bound)
-        return count + 1, jnp.where(taken, log_cube, drawn), waiting & ~taken
+        uniform = jax.random.uniform(jax.random.fold_in(key, count), (2, size))
+        uniform += jnp.finfo(uniform.dtype).eps / 2
+        normal, level = math.sqrt(2) * lax.erf_inv(2 * uniform[0] - 1), jnp.log(uniform[1])
+        if size < len(shape):
+            rank = jnp.cumsum(waiting) - 1
+            normal, level = normal[rank], jnp.where(rank < size, level[rank], jnp.inf)
+        root = 1 + normal / jnp.sqrt(9 * centre)
+        taken = waiting & (level < normal**2 / 2 + centre * (1 - root**3 + 3 * jnp.log(root)))
+        return count + 1, jnp.where(taken, centre * root**3, drawn), waiting & ~taken
 
-    start = jnp.int32(1), jnp.zeros_like(centre), jnp.isfinite(shape)
-    log_cube = lax.while_loop(lambda state: jnp.any(state[2]), attempt, start)[1]
-    shrink = jnp.log(jax.random.uniform(jax.random.fold_in(key, 0), shape.shape)) / shape
-    return centre * jnp.exp(log_cube + jnp.where(shape < 1, shrink, 0))
+    def shrunk() -> Array:
+        uniform = jax.random.uniform(jax.random.fold_in(key, 0), shape.shape)
+        return jnp.where(shape < 1, uniform ** (1 / shape), 1) * drawn
+
+    # Under a twentieth are refused, so the later rounds need few random numbers.
+    first = attempt((jnp.int32(1), jnp.zeros_like(centre), jnp.isfinite(shape)), len(shape))
+    again = functools.partial(attempt, size=min(len(shape) // 16 + 4, len(shape)))
+    drawn = lax.while_loop(lambda state: jnp.any(state[2]), again, first)[1]
+    return lax.cond(jnp.any(shape < 1), shrunk, lambda: drawn)

@@ -24,8 +24,8 @@ class ClassUnits(NamedTuple):
     def coef_shape(self) -> tuple[int, ...]:
         return len(self.base), len(self.x_norm) // len(self.base) - 1
 
-    def scale(self, coef: Array) -> Array:
-        library: Any = coef.__array_namespace__()
+    def scale(self, coef: Any) -> Array:
+        library = coef.__array_namespace__()
         return library.pad(coef, ((0, 0), (0, 1))).ravel() * self.x_norm
 
     def restore(self, parameters: Any, coef: Array, intercept: Array) -> tuple[Array, Array]:

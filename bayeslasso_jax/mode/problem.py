@@ -137,7 +137,7 @@ class Units(NamedTuple):
     def coef_shape(self) -> tuple[int, ...]:
         return self.x_norm.shape
 
-    def scale(self, coef: Array) -> Array:
+    def scale(self, coef: Any) -> Array:
         return coef * self.x_norm
 
     def restore(self, parameters: Any, coef: Array, intercept: Array) -> tuple[Array, Array]:

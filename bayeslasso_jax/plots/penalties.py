@@ -52,7 +52,7 @@ def coefficient_path(
     checks.require_count("top", top, 0)
     fits = path.path if isinstance(path, CrossValidation) else path
     shown = _positive_descending(fits.lams)
-    lams, coef = np.asarray(fits.lams)[shown], np.asarray(fits.coef)[shown].T
+    lams, coef = np.asarray(fits.lams)[shown], _by_variable(fits.coef)[shown].T
     names = read_names("names", names, fits.names)
     labels = [f"x{j}" for j in range(len(coef))] if names is None else names
     if len(labels) != len(coef):
@@ -60,7 +60,7 @@ def coefficient_path(
     size = np.abs(coef).max(1)
     entered = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
 
-    ax = prepare(ax, _PENALTY, "coefficient")
+    ax = prepare(ax, _PENALTY, "coefficient" if fits.coef.ndim == 2 else "spread over the classes")
     ax.axhline(0, color=GREY, linewidth=0.6)
     others = [np.column_stack([lams, coef[j]]) for j in entered[top:]]
     ax.add_collection(LineCollection(others, colors=GREY, linewidths=0.6, alpha=0.4))
@@ -110,6 +110,12 @@ def cv_curve(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _by_variable(coef: Any) -> np.ndarray:
+    """With several classes, a variable's largest coefficient less its least."""
+    coef = np.asarray(coef)
+    return coef if coef.ndim == 2 else np.ptp(coef, axis=1)
+
+
 def _positive_descending(lams: Any) -> np.ndarray:
     """The places of the λs that a log axis can show."""
     lams = np.asarray(lams)
@@ -124,7 +130,7 @@ def _penalty_axis(ax: Axes) -> None:
 
 
 def _mark_choices(ax: Axes, cv: CrossValidation) -> list[Any]:
-    lams, kept = np.asarray(cv.lams), np.count_nonzero(np.asarray(cv.path.coef), axis=1)
+    lams, kept = np.asarray(cv.lams), np.count_nonzero(_by_variable(cv.path.coef), axis=1)
     choices = [("least loss", int(cv.index_min), "--"), ("one s.e.", int(cv.index_1se), ":")]
     return [
         ax.axvline(lams[k], color="black", linewidth=1, ls=style, label=f"{rule}: keeps {kept[k]}")

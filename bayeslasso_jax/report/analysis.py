@@ -19,6 +19,7 @@ from bayeslasso_jax.posterior.density.request import default_prior
 from bayeslasso_jax.posterior.questions.selection import Selection
 from bayeslasso_jax.posterior.questions.summary import MAX_R_HAT, MIN_ESS_PER_CHAIN, Summary
 from bayeslasso_jax.report.performance import Performance, held_out_performance
+from bayeslasso_jax.report.wording import WORDING, Wording
 
 PRIORS: dict[str, type[priors.Prior]] = {
     "laplace": priors.Laplace,
@@ -61,9 +62,15 @@ class Analysis:
     posterior: Posterior
     summary: Summary
     cv: CrossValidation | None
-    """None if the rows cannot be cross-validated; a note then says why."""
+    """None if the family has no lasso, or if cross-validation failed; a note then says why."""
     selection: Selection | None
     notes: tuple[str, ...]
+    offset: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    @property
+    def wording(self) -> Wording:
+        return WORDING[self.family]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -79,7 +86,8 @@ class Analysis:
         p, estimates = len(self.names), np.full(len(self.summary.mean), np.nan)
         if self.cv is not None:
             fit = self.cv.path.at(self.cv.index_min)
-            estimates[:p], estimates[p + self.parameters.index("intercept")] = fit[:2]
+            estimates[:p] = fit.coef
+            estimates[p:][np.equal(self.parameters, "intercept")] = fit.intercept
         return estimates
 
     @property
@@ -91,9 +99,9 @@ class Analysis:
     def forced(self) -> np.ndarray:
         return np.isin(np.arange(len(self.names)), self.posterior.prior.unshrunk)
 
-    @property
+    @functools.cached_property
     def performance(self) -> Performance | None:
-        return held_out_performance(self.y, self.family, self.selection)
+        return held_out_performance(self.family, self.y, self.offset, self.weights, self.selection)
 
     @functools.cached_property
     def inclusion(self) -> np.ndarray | None:
@@ -133,12 +141,15 @@ def analyse(
     *,
     family: str = "gaussian",
     shrunk: np.ndarray | None = None,
+    offset: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
     select: bool = True,
 ) -> Analysis:
     """Fit in float64, with a progress bar on a terminal. ``shrunk`` marks the penalised columns."""
     if len(y) < _LEAST_ROWS:
         raise ValueError(f"A fit needs at least {_LEAST_ROWS} rows, but there are {len(y)}.")
-    weights = None if shrunk is None or shrunk.all() else shrunk.astype(np.float64)
+    rows: dict[str, Any] = {"offset": offset, "sample_weight": weights}
+    by_column = None if shrunk is None or shrunk.all() else shrunk.astype(np.float64)
     prior = PRIORS.get(settings.prior or "") or default_prior(
         len(X), X.shape[1], get_family(family)
     )
@@ -147,14 +158,16 @@ def analyse(
     notes: list[str] = []
     # Compilation releases the GIL, so the lasso's overlaps the sampler's.
     pool = ThreadPoolExecutor(1)
-    pending = pool.submit(_cross_validate, X, y, family, weights, settings.seed)
+    pending = pool.submit(
+        _cross_validate, X, y, WORDING[family].lasso, by_column, rows, settings.seed
+    )
     pool.shutdown(wait=False)
     with jax.enable_x64(True):
         posterior = sample(
             jax.random.key(settings.seed),
             X,
             y,
-            prior(weights=weights),
+            prior(weights=by_column),
             method=settings.sampler,
             family=family,
             num_chains=settings.chains,
@@ -162,6 +175,7 @@ def analyse(
             num_samples=settings.draws or DEFAULT_DRAWS,
             progress=None,
             feature_names=names,
+            **rows,
         )
         posterior, summary = _run_until_mixed(posterior, settings, notes)
         selection = _select(posterior, notes) if select else None
@@ -170,17 +184,23 @@ def analyse(
         cv = pending.result()
     except (ValueError, NumericalError) as error:
         notes.append(f"There is no lasso estimate, because cross-validation failed. {error}")
-    return Analysis(X, y, family, settings, posterior, summary, cv, selection, tuple(notes))
+    return Analysis(
+        X, y, family, settings, posterior, summary, cv, selection, tuple(notes), offset, weights
+    )
 
 
 def _cross_validate(
-    X: np.ndarray, y: np.ndarray, family: str, weights: np.ndarray | None, seed: int
-) -> CrossValidation:
+    X: np.ndarray, y: np.ndarray, family: str | None, weights: Any, rows: dict[str, Any], seed: int
+) -> CrossValidation | None:
+    if family is None:
+        return None
     if family == "binomial" and min(y.sum(), len(y) - y.sum()) < 2:
         raise ValueError("One of the target's two values occurs in only one row.")
     options: dict[str, Any] = {"family": family, "penalty_weights": weights, "standardize": True}
     with jax.enable_x64(True):
-        return jax.device_get(cross_validate(X, y, folds=min(_FOLDS, len(y)), seed=seed, **options))
+        return jax.device_get(
+            cross_validate(X, y, folds=min(_FOLDS, len(y)), seed=seed, **options, **rows)
+        )
 
 
 def _run_until_mixed(

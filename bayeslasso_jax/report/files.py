@@ -68,8 +68,13 @@ def predictions_frame(forecast: Forecast) -> pd.DataFrame:
 
 def to_json(findings: Findings) -> str:
     analysis, encoding, forecast = findings.analysis, findings.design.encoding, findings.forecast
-    p, cv, selection = len(analysis.names), analysis.cv, analysis.selection
-    rows = _records(summary_frame(analysis).drop(columns="kind"))
+    p, cv, selection, weights = (
+        len(analysis.names),
+        analysis.cv,
+        analysis.selection,
+        analysis.weights,
+    )
+    rows = records(summary_frame(analysis).drop(columns="kind"))
     document = {
         "format_version": FORMAT_VERSION,
         "source": findings.source,
@@ -90,18 +95,18 @@ def to_json(findings: Findings) -> str:
         "lasso": cv
         and {
             "lam": float(cv.lam_min),
-            "alpha": float(cv.lam_min) / len(analysis.y),
+            "alpha": float(cv.lam_min / (len(analysis.y) if weights is None else weights.sum())),
             "cv_loss": float(cv.loss[cv.index_min]),
         },
         "selection": selection
         and {key: getattr(selection, key) for key in ("names", "matches", "reliable")},
-        "predictions": forecast and _records(predictions_frame(forecast)),
+        "predictions": forecast and records(predictions_frame(forecast)),
         "notes": findings.notes,
     }
     return json.dumps(document, indent=2, allow_nan=False)
 
 
-def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """JSON has no NaN or infinity, so they become null."""
     return [
         {k: None if isinstance(v, float) and not np.isfinite(v) else v for k, v in row.items()}

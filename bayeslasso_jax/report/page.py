@@ -18,6 +18,7 @@ from bayeslasso_jax.report import version
 from bayeslasso_jax.report.analysis import Analysis
 from bayeslasso_jax.report.files import Findings, predictions_frame
 from bayeslasso_jax.report.text import number, performance_text, selection_text
+from bayeslasso_jax.report.wording import PARAMETERS
 
 _ROWS_SHOWN = 25
 _PREDICTIONS_SHOWN = 10
@@ -25,9 +26,7 @@ _PLOTTED = 20
 _TRACED = 4
 
 
-def to_html(findings: Findings) -> str:
-    analysis, forecast = findings.analysis, findings.forecast
-    ranking = analysis.ranking()
+def template(name: str, in_ratios: bool) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bayeslasso_jax.report", "templates"),
         autoescape=True,
@@ -36,9 +35,17 @@ def to_html(findings: Findings) -> str:
         lstrip_blocks=True,
     )
     environment.filters["number"] = _number
-    environment.filters["effect"] = _odds_ratio if analysis.family == "binomial" else _number
+    environment.filters["effect"] = _ratio if in_ratios else _number
     environment.filters["count"] = "{:,}".format
-    return environment.get_template("report.html").render(
+    return environment.get_template(name, globals={"version": version()})
+
+
+def to_html(findings: Findings) -> str:
+    analysis, forecast = findings.analysis, findings.forecast
+    ranking = analysis.ranking()
+    return template("report.html", bool(analysis.wording.ratio)).render(
+        words=analysis.wording,
+        parameters=PARAMETERS,
         findings=findings,
         analysis=analysis,
         summary=analysis.summary,
@@ -56,7 +63,6 @@ def to_html(findings: Findings) -> str:
         categories=list(_categories(findings)),
         predictions=forecast and predictions_frame(forecast)[:_PREDICTIONS_SHOWN],
         pictures=_pictures(analysis),
-        version=version(),
     )
 
 
@@ -64,11 +70,11 @@ def _number(value: float) -> str:
     return number(value, 3).replace("-", "−")
 
 
-def _odds_ratio(log_odds: float) -> str:
+def _ratio(logarithm: float) -> str:
     """With enough digits to tell it from 1, as it may be close to that for a small unit."""
-    zeros = np.clip(-np.floor(np.log10(abs(log_odds))) - 1, 0, 9) if abs(log_odds) > 0 else 0
+    zeros = np.clip(-np.floor(np.log10(abs(logarithm))) - 1, 0, 9) if abs(logarithm) > 0 else 0
     with np.errstate(over="ignore"):
-        return number(np.exp(log_odds), 3 + int(zeros)).replace("-", "−")
+        return number(np.exp(logarithm), 3 + int(zeros)).replace("-", "−")
 
 
 def _categories(findings: Findings) -> Iterator[dict[str, Any]]:
@@ -83,13 +89,13 @@ def _categories(findings: Findings) -> Iterator[dict[str, Any]]:
         part = slice(stop, stop := stop + len(column.names))
         if not column.levels or column.reference is not None:
             continue
-        rows = analysis.X[:, part].sum(0)
+        rows = np.average(analysis.X[:, part], 0, analysis.weights) * len(analysis.X)
         contrasts = coef[:, part] - (coef[:, part] @ rows / rows.sum())[:, None]
         mean = contrasts.mean(0)
         lower, upper = np.quantile(contrasts, interval_ends(analysis.settings.prob), axis=0)
         largest = np.argsort(-np.abs(mean))[:_ROWS_SHOWN]
         levels = [
-            (column.levels[k], int(rows[k]), mean[k], lower[k], upper[k])
+            (column.levels[k], int(analysis.X[:, part][:, k].sum()), mean[k], lower[k], upper[k])
             for k in largest[np.argsort(-mean[largest])]
         ]
         yield {"name": column.name, "levels": levels, "total": len(mean)}
@@ -101,26 +107,31 @@ def _pictures(analysis: Analysis) -> dict[str, str]:
     options: dict[str, Any] = {"prob": analysis.settings.prob, "top": _PLOTTED, "standardize": True}
     panels = min(_TRACED, p + len(analysis.parameters) - 1)
     pictures = {
-        "intervals": _svg(
+        "intervals": svg(
             lambda ax: plots.intervals(posterior, lasso, ax=ax, **options),
             1.2 + 0.26 * min(p, _PLOTTED),
         ),
-        "traces": _svg(lambda ax: plots.traces(posterior, ax=ax), 0.5 + 1.1 * panels, panels),
+        "traces": svg(lambda ax: plots.traces(posterior, ax=ax), 0.5 + 1.1 * panels, panels),
     }
     if analysis.inclusion is not None:
         prob = analysis.settings.prob
-        pictures["inclusion"] = _svg(lambda ax: plots.inclusion(posterior, prob=prob, ax=ax), 3.6)
-    if analysis.family == "binomial" and analysis.performance and (held := analysis.selection):
+        pictures["inclusion"] = svg(lambda ax: plots.inclusion(posterior, prob=prob, ax=ax), 3.6)
+    if (
+        analysis.family == "binomial"
+        and analysis.weights is None
+        and analysis.performance
+        and (held := analysis.selection)
+    ):
         outcomes = analysis.y[held.rows]
-        pictures["calibration"] = _svg(
+        pictures["calibration"] = svg(
             lambda ax: plots.calibration(outcomes, held.held_out, ax=ax), 3.6
         )
     if cv is not None and cv.lams[0] > 0:
-        pictures["cv"] = _svg(lambda ax: plots.cv_curve(cv, ax=ax), 3.2)
+        pictures["cv"] = svg(lambda ax: plots.cv_curve(cv, ax=ax), 3.2)
     return pictures
 
 
-def _svg(draw: Callable[[Any], object], height: float, rows: int = 1) -> str:
+def svg(draw: Callable[[Any], object], height: float, rows: int = 1) -> str:
     """A data URL. Text stays text, so that the browser finds a font for any script."""
     style = {"svg.fonttype": "none", "svg.hashsalt": "report"}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():

@@ -8,11 +8,16 @@ from tabulate import tabulate
 
 from bayeslasso_jax.posterior.questions.prediction import Prediction
 from bayeslasso_jax.report.analysis import Analysis
+from bayeslasso_jax.report.wording import PARAMETERS
 
-_ROWS_SHOWN = 30
+ROWS_SHOWN = 30
 _SETS_LISTED, _NAMES_LISTED = 10, 3
-_WRAPPER = textwrap.TextWrapper(88, break_on_hyphens=False)
-_PARAMETERS = {"intercept": "intercept", "sigma": "noise sd (sigma)", "scale": "prior scale"}
+WRAPPER = textwrap.TextWrapper(88, break_on_hyphens=False)
+_SHARES = {
+    "r2": "variation (R-squared {:.3f})",
+    "absolute": "absolute error of guessing the median",
+    "deviance": "variation (Poisson deviance)",
+}
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -42,25 +47,33 @@ def summary_text(analysis: Analysis) -> str:
             return cells
         return [*cells, f"{inclusion[j]:.2f}" if j < p and not forced[j] else ""]
 
-    shown = range(p) if p <= _ROWS_SHOWN else analysis.ranking()[:_ROWS_SHOWN].tolist()
+    shown = range(p) if p <= ROWS_SHOWN else analysis.ranking()[:ROWS_SHOWN].tolist()
     marks = np.where(forced, "+ ", np.where(selected, "* ", "  " * bool(np.any(selected | forced))))
     heads = ["lasso", "mean", "sd", *_ends(summary.prob), "R-hat", "ESS"]
     last = [] if inclusion is None else ["P(in)"]
     rows = [["Variable", *heads, *last], *(row(f"{marks[j]}{analysis.names[j]}", j) for j in shown)]
     rows += [["Parameter", *heads, *[""] * len(last)]]
-    rows += [row(_PARAMETERS[name], p + k) for k, name in enumerate(analysis.parameters)]
-    lines = _align(rows)
+    rows += [row(PARAMETERS[name][0], p + k) for k, name in enumerate(analysis.parameters)]
+    lines = align(rows)
     lines.insert(len(shown) + 1, "")
 
-    effect = "log-odds" if analysis.family == "binomial" else "target"
+    words = analysis.wording
+    ratios = f", and their exponentials are {words.ratio}s" * bool(words.ratio)
+    lasso = "The lasso's penalty is cross-validated"
+    if words.lasso != analysis.family:
+        lasso = (
+            "The lasso is Poisson's, and cross-validated"
+            if words.lasso
+            else "This model has no lasso"
+        )
     remarks = [
-        f"Estimates are the change in the {effect} per unit of each variable. The lasso's penalty "
-        "is cross-validated; the other columns describe the posterior, whose prior is "
+        f"Estimates are the change in the {words.scale} per unit of each variable{ratios}. "
+        f"{lasso}; the other columns describe the posterior, whose prior is "
         f"{analysis.settings.prior}."
     ]
-    if p > _ROWS_SHOWN:
+    if p > ROWS_SHOWN:
         remarks.append(
-            f"Shown are the {_ROWS_SHOWN} of {p:,} variables that matter most. --out or --json "
+            f"Shown are the {ROWS_SHOWN} of {p:,} variables that matter most. --out or --json "
             "gives them all."
         )
     if analysis.selection is not None:
@@ -71,7 +84,7 @@ def summary_text(analysis: Analysis) -> str:
     if analysis.credible_sets is not None:
         remarks.append(_sets_text(analysis, analysis.credible_sets))
     remarks.append(summary.verdict_advising("Pass a larger --draws."))
-    return "\n".join([*lines, "", *(_WRAPPER.fill(remark) for remark in remarks)])
+    return "\n".join([*lines, "", *(WRAPPER.fill(remark) for remark in remarks)])
 
 
 def selection_text(analysis: Analysis) -> str:
@@ -106,10 +119,17 @@ def performance_text(analysis: Analysis) -> str:
             f"{opening} ranked a row with the outcome above one without it {value:.0%} of the time "
             f"(AUC {value:.2f}); guessing would do so half of the time."
         )
+    if performance.measure == "concordance":
+        if value < 0.505:
+            return f"{opening} told who would have the event first no better than guessing does."
+        return (
+            f"{opening} told which of two would have the event first {value:.0%} of the time "
+            f"(concordance {value:.2f}); guessing would do so half of the time."
+        )
     if value < 0.005:
         return f"{opening} predicted no better than the average does."
     share = "over 99%" if value > 0.99 else f"{value:.0%}"
-    return f"{opening} accounted for {share} of the variation (R-squared {value:.3f})."
+    return f"{opening} accounted for {share} of the {_SHARES[performance.measure].format(value)}."
 
 
 def _sets_text(analysis: Analysis, sets: list[list[str]]) -> str:
@@ -130,12 +150,12 @@ def _sets_text(analysis: Analysis, sets: list[list[str]]) -> str:
 
 def predictions_text(lines: np.ndarray, prediction: Prediction, prob: float) -> str:
     """The first rows' predictions, by their line in the file."""
-    table = np.column_stack([prediction.mean, prediction.lower, prediction.upper])[:_ROWS_SHOWN]
+    table = np.column_stack([prediction.mean, prediction.lower, prediction.upper])[:ROWS_SHOWN]
     rows = [[str(line), *map(number, row)] for line, row in zip(lines, table, strict=False)]
-    text = _align([["Line", "predicted", *_ends(prob)], *rows])
-    if len(lines) > _ROWS_SHOWN:
+    text = align([["Line", "predicted", *_ends(prob)], *rows])
+    if len(lines) > ROWS_SHOWN:
         text.append(
-            f"Shown are the first {_ROWS_SHOWN} of {len(lines):,}. --out or --json gives them all."
+            f"Shown are the first {ROWS_SHOWN} of {len(lines):,}. --out or --json gives them all."
         )
     return "\n".join(text)
 
@@ -144,7 +164,7 @@ def _ends(prob: float) -> list[str]:
     return [f"{50 * (1 - prob):g}%", f"{50 * (1 + prob):g}%"]
 
 
-def _align(rows: Sequence[Sequence[str]]) -> list[str]:
+def align(rows: Sequence[Sequence[str]]) -> list[str]:
     """The first column to the left, and the rest to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     sides = ["left"] + ["right"] * (len(cells[0]) - 1)

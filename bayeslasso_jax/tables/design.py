@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayeslasso_jax.tables import roles
 from bayeslasso_jax.tables.cells import MISSING_WORDS, listing, quote
 from bayeslasso_jax.tables.columns import Column, encode, fit_category, indicators, level_key
 from bayeslasso_jax.tables.kinds import (
@@ -34,6 +35,8 @@ class Encoding:
     target: Column
     columns: tuple[Column, ...]
     na_values: tuple[str, ...]
+    family: str
+    offset: roles.Offset | None
 
     @property
     def names(self) -> list[str]:
@@ -45,12 +48,8 @@ class Encoding:
         return np.array([column.shrunk for column in self.columns for _ in column.names])
 
     @property
-    def family(self) -> str:
-        return "binomial" if self.target.levels else "gaussian"
-
-    @property
     def labels(self) -> tuple[str, ...]:
-        """The target's labels for 0 and for 1; empty if it is a number."""
+        """The target's labels for 0, 1 and so on; empty if it is a number."""
         return self.target.levels
 
 
@@ -60,13 +59,15 @@ class Design:
 
     X: np.ndarray
     y: np.ndarray
-    """In a second table, NaN wherever the target is not given."""
+    """With events, two columns. In a second table, one, and NaN where the target is not given."""
     encoding: Encoding
     rows: np.ndarray
     """For each row of X, its position among the table's rows, from 0."""
     lines: np.ndarray
     """For each row of X, its line or row in the file, from 1."""
     notes: tuple[str, ...]
+    offset: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
 
 def build_design(
@@ -81,6 +82,10 @@ def build_design(
     na_values: Collection[str] | None = None,
     family: str | None = None,
     positive: str | None = None,
+    offset: str | None = None,
+    exposure: str | None = None,
+    weights: str | None = None,
+    event: str | None = None,
 ) -> Design:
     """Type and encode a table's columns. Names are matched without case or extra spaces.
 
@@ -93,12 +98,19 @@ def build_design(
         unshrunk: Columns that the prior does not apply to; implies ``keep``.
         drop_missing: Leave out rows with a missing cell, instead of raising.
         na_values: The words that mean missing, in place of the usual. An empty cell always does.
-        family: ``"gaussian"`` or ``"binomial"``; by default binomial if the target has two values.
-        positive: The label of a yes-or-no target that counts as 1.
+        family: One of ``target.FAMILIES``; by default it is chosen from the target's values.
+        positive: The label of a yes-or-no target, or of ``event``, that counts as 1.
+        offset: A column that is added to the linear predictor.
+        exposure: A column whose log is.
+        weights: A column that says how many times each row counts.
+        event: A column that says whether the target is the time of an event, or of censoring.
     """
     target = table.require(target, "--target")
     options = {"--drop": drop, "--keep": keep, "--categorical": categorical, "--unshrunk": unshrunk}
-    dropped, kept, labelled, free = _resolve(table, target, options)
+    dropped, kept, labelled, free = chosen = _resolve(table, target, options)
+    given = {"--offset": offset, "--exposure": exposure, "--weights": weights, "--event": event}
+    named = roles.resolve(table, given, {target}.union(*chosen))
+    family = roles.family_for(family, event)
     words = tuple(MISSING_WORDS if na_values is None else na_values)
     notes = list(table.notes)
 
@@ -106,7 +118,7 @@ def build_design(
     present = {target: target_cells.rows}
     numbers: dict[str, Numbers] = {}
     for name in table.columns:
-        if name == target or name in dropped:
+        if name == target or name in dropped or name in named.values():
             continue
         cells = filled_cells(table.columns[name], words)
         is_number, reason = _screen(
@@ -120,9 +132,12 @@ def build_design(
             numbers[name] = read_numbers(table, name, cells, _STRAY_FIX)
     response = read_target(table, target, target_cells)
     _check_totals(table, [each.values for each in (*numbers.values(), response) if each])
-    rows = _complete_rows(table, present, drop_missing, notes)
-    outcome, y, remarks = fit_target(table, target, response, rows, family, positive)
+    needed = {name: present_cells(table.columns[name], words) for name in named.values()}
+    rows = _complete_rows(table, present | needed, drop_missing, notes)
+    label = positive if event is None else None
+    outcome, family, y, remarks = fit_target(table, target, response, rows, family, label)
     notes += remarks
+    y, shift, counts = roles.read(table, named, rows, y, family, positive, notes)
 
     columns = []
     for name in list(present)[1:]:
@@ -132,19 +147,23 @@ def build_design(
             columns.append(column)
     if not columns:
         raise ValueError(" ".join([f"{table.source} has no columns to fit with.", *notes[-8:]]))
-    encoding = Encoding(outcome, tuple(columns), words)
+    encoding = Encoding(outcome, tuple(columns), words, family, shift)
     _check_design(table, encoding, len(y))
     blocks = [
         indicators(c, table, c.name, rows) if c.levels else numbers[c.name].values[rows, None]
         for c in columns
     ]
     X = np.concatenate(blocks, axis=1, dtype=np.float64)
-    return Design(X, y, encoding, np.flatnonzero(rows), table.lines[rows], tuple(notes))
+    added = None if shift is None else shift.read(table, shift.column.name, rows, family)
+    return Design(
+        X, y, encoding, np.flatnonzero(rows), table.lines[rows], tuple(notes), added, counts
+    )
 
 
 def apply_encoding(encoding: Encoding, table: Table, *, drop_missing: bool = False) -> Design:
     """Encode a second table as the fitted one was. Its other columns are ignored."""
-    found = [(column, table.find(column.name)) for column in encoding.columns]
+    offset = encoding.offset
+    found = [(c, table.find(c.name)) for c in (*encoding.columns, *(offset or ())[:1])]
     absent = [column.name for column, name in found if name is None]
     if absent:
         raise ValueError(f"The fit needs {listing(absent)}, but {table.no_such_column(absent[0])}")
@@ -153,8 +172,11 @@ def apply_encoding(encoding: Encoding, table: Table, *, drop_missing: bool = Fal
     present = {name: present_cells(table.columns[name], encoding.na_values) for name in used}
     rows = _complete_rows(table, present, drop_missing, notes)
     _check_design(table, encoding, int(rows.sum()))
-    blocks = []
+    blocks, added = [], None
     for name, column in used.items():
+        if offset and column is offset.column:
+            added = offset.read(table, name, rows, encoding.family)
+            continue
         block, remarks = encode(column, table, name, rows)
         blocks.append(block)
         notes += remarks
@@ -163,11 +185,14 @@ def apply_encoding(encoding: Encoding, table: Table, *, drop_missing: bool = Fal
     if target := table.find(encoding.target.name):
         known = rows & present_cells(table.columns[target], encoding.na_values)
         try:
-            y[known] = encode(encoding.target, table, target, known)[0][:, 0]
+            block = encode(encoding.target, table, target, known)[0]
+            y[known] = block.argmax(1) if encoding.family == "multinomial" else block[:, 0]
         except ValueError:  # Predictions do not need it, and it often holds a placeholder.
             notes.append(f"{table.source}: ignored {quote(target)}, which is unlike the target.")
     X = np.concatenate(blocks, axis=1, dtype=np.float64)
-    return Design(X, y[rows], encoding, np.flatnonzero(rows), table.lines[rows], tuple(notes))
+    return Design(
+        X, y[rows], encoding, np.flatnonzero(rows), table.lines[rows], tuple(notes), added
+    )
 
 
 def _resolve(table: Table, target: str, options: dict[str, Iterable[str]]) -> list[set[str]]:

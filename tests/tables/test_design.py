@@ -48,7 +48,7 @@ def test_two_numbers_can_be_fitted_as_numbers(column):
     ("target", "options", "message"),
     [
         ("sise", {}, "--target: .*Did you mean 'size'"),
-        ("region", {}, "line 5, column 'region': 'east'.*exactly two labels"),
+        ("region", {}, "line 5, column 'region': 'east'.*only one row"),
         ("pets", {"positive": "maybe"}, "--positive must be one of"),
         ("pets", {"family": "gaussian"}, "needs numbers"),
         ("y", {"family": "binomial"}, "needs two values"),

@@ -21,7 +21,7 @@ class Point(NamedTuple):
     theta: Array
     g: Array
 
-    def plus(self, factor: Array, other: "Point") -> "Point":
+    def plus(self, factor: Array | float, other: "Point") -> "Point":
         return Point(self.theta + factor * other.theta, self.g + factor * other.g)
 
     def dot(self, other: "Point") -> Array:

@@ -19,6 +19,8 @@ _PERSISTENT_MOVES = 2
 class Augment(Update):
     """Draw the precisions that make the outcome Gaussian, and set up that regression."""
 
+    is_prelude = True
+
     strategy: Any
 
     def needs(self, target: Target) -> Needs:

@@ -142,7 +142,7 @@ class Corrected(Update):
             return target.basis @ gamma, jnp.zeros_like(sweep.theta), gamma
 
         start = lax.cond(first, from_the_null, lambda: (own.mean_eta, sweep.theta, sweep.gamma))
-        state = own.approximation, *start, 0, first | (due & (sweep.adaptation_rate > 0))
+        state: tuple = own.approximation, *start, 0, first | (due & (sweep.adaptation_rate > 0))
         near, centre, theta, gamma, _, _ = lax.while_loop(lambda state: state[-1], renew, state)
         return sweep._replace(theta=theta, gamma=gamma), own._replace(
             approximation=near, mean_eta=centre
@@ -216,7 +216,8 @@ def _trajectory(
     chance = jnp.nan_to_num(
         jnp.exp(jnp.minimum(near.error(target, new) - near.error(target, old) - work, 0))
     )
-    return *choose(coin < chance, (end, new), (start, old)), chance
+    end, eta = choose(coin < chance, (end, new), (start, old))
+    return end, eta, chance
 
 
 def _carry(

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 
 from bayeslasso_jax.posterior.density.target import Length, Target
 from bayeslasso_jax.posterior.gibbs import indicators, systems
-from bayeslasso_jax.posterior.gibbs.coefficients import Augment, Block
+from bayeslasso_jax.posterior.gibbs.coefficients import Block
 from bayeslasso_jax.posterior.gibbs.corrected import Corrected
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
 from bayeslasso_jax.posterior.gibbs.systems import System
-from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
+from bayeslasso_jax.posterior.gibbs.update import Sweep, Update, split_prelude
 
 _EXPECTED_LARGE = 6
 _CAPACITY = 48
@@ -74,10 +74,8 @@ class LocalScaleJumps(Update):
 
 def arrange(standard: list[Update]) -> list[Update]:
     """The jumps need a Gaussian regression."""
-    if isinstance(standard[0], Corrected):
+    prelude, (first, *rest) = split_prelude(standard)
+    if isinstance(first, Corrected):
         return standard
-    standard = [
-        dataclasses.replace(u, persistent=True) if isinstance(u, Block) else u for u in standard
-    ]
-    first = int(isinstance(standard[0], Augment))
-    return [*standard[:first], LocalScaleJumps(), *standard[first:]]
+    first = dataclasses.replace(first, persistent=True) if isinstance(first, Block) else first
+    return [*prelude, LocalScaleJumps(), first, *rest]

@@ -18,7 +18,7 @@ from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.posterior.density.noise import NoisePrior
 from bayeslasso_jax.posterior.density.target import Target
 from bayeslasso_jax.posterior.gibbs import corrected_effects, indicators, scales, systems
-from bayeslasso_jax.posterior.gibbs.coefficients import Augment, Block, Collapsed, Unshrunk
+from bayeslasso_jax.posterior.gibbs.coefficients import Block, Collapsed, Unshrunk
 from bayeslasso_jax.posterior.gibbs.corrected import Corrected
 from bayeslasso_jax.posterior.gibbs.indicators import Effects
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
@@ -30,7 +30,7 @@ from bayeslasso_jax.posterior.gibbs.spike_and_slab import (
     slab_shift,
 )
 from bayeslasso_jax.posterior.gibbs.systems import KernelForm, System
-from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
+from bayeslasso_jax.posterior.gibbs.update import Sweep, Update, split_prelude
 from bayeslasso_jax.priors.hyperpriors import log_density_of_log
 
 
@@ -123,6 +123,7 @@ class PlusSparseUpdate(Update):
     ``stretch``, if there is one, multiplies both terms and both scales by one factor.
     """
 
+    prelude: list[Update]
     coefficients: Any
     rest: list[Update]
     stretch: list[scales.Stretch]
@@ -138,6 +139,7 @@ class PlusSparseUpdate(Update):
 
     def needs(self, target: Target) -> Any:
         return {
+            "prelude": [update.needs(target) for update in self.prelude],
             "coefficients": self.coefficients.needs(target),
             "rest": [update.needs(target) for update in self.rest],
             "stretch": [update.needs(target) for update in self.stretch],
@@ -161,6 +163,7 @@ class PlusSparseUpdate(Update):
             slab = jnp.where(allowed, guess, biject_to(slab.support)(jnp.zeros(())))
         zeros = jnp.zeros(target.columns.padded)
         inner = {
+            "prelude": [update.start(target) for update in self.prelude],
             "coefficients": self.coefficients.start(target),
             "rest": [update.start(target) for update in self.rest],
             "stretch": [update.start(target) for update in self.stretch],
@@ -168,7 +171,8 @@ class PlusSparseUpdate(Update):
         return _State(Parts(zeros, zeros, tally.included, jnp.log(slab)), tally, inner)
 
     def step(self, sweep: Sweep, own: _State, randoms: Any) -> tuple[Sweep, _State]:
-        part, effects, first = self.draw_terms(sweep, own.parts, own.inner["coefficients"], randoms)
+        sweep, parts, prelude = self._begin(sweep, own, randoms["prelude"])
+        part, effects, first = self.draw_terms(sweep, parts, own.inner["coefficients"], randoms)
         rest, stretch = list(own.inner["rest"]), list(own.inner["stretch"])
         for k, update in enumerate(self.rest):
             part, rest[k] = update.step(part, rest[k], randoms["rest"][k])
@@ -180,12 +184,27 @@ class PlusSparseUpdate(Update):
             sweep, parts, stretch[k] = _stretch(
                 move, sweep, parts, stretch[k], randoms["stretch"][k]
             )
-        inner = {"coefficients": first, "rest": rest, "stretch": stretch}
+        inner = {"prelude": prelude, "coefficients": first, "rest": rest, "stretch": stretch}
         return sweep, _State(_move_slab(sweep, parts, randoms["slab"]), tally, inner)
+
+    def _begin(self, sweep: Sweep, own: _State, randoms: Any) -> tuple[Sweep, Parts, list]:
+        """The prelude may move σ, on which the effects bear."""
+        target, states = sweep.target, list(own.inner["prelude"])
+        noise: Any = _NoiseGivenEffects(
+            target.noise, target.prior, own.parts, sweep.scales.log_sigma
+        )
+        sweep = sweep._replace(target=target._replace(noise=noise))
+        for k, update in enumerate(self.prelude):
+            sweep, states[k] = update.step(sweep, states[k], randoms[k])
+        parts = own.parts._replace(log_slab=noise.log_slab(sweep.scales.log_sigma))
+        return sweep._replace(target=sweep.target._replace(noise=target.noise)), parts, states
 
     def report(self, own: _State) -> dict[str, Array]:
         slab = jnp.exp(own.parts.log_slab)
-        return {"included": own.parts.included, "share": own.tally.share, "slab_scale": slab}
+        latent = {"included": own.parts.included, "share": own.tally.share, "slab_scale": slab}
+        for update, state in zip(self.prelude, own.inner["prelude"], strict=True):
+            latent |= update.report(state)
+        return latent
 
     def averages(self, own: _State) -> dict[str, Array]:
         return {"inclusion": own.tally.inclusion}
@@ -309,16 +328,15 @@ def _move_slab(sweep: Sweep, parts: Parts, randoms: Randoms) -> Parts:
 
 def arrange(standard: list[Update]) -> list[Update]:
     """An augmented sweep's stretch is judged by the whole likelihood, so it takes all of θ."""
-    augment = [update for update in standard if isinstance(update, Augment)]
-    whole = bool(augment) or isinstance(standard[0], Corrected)
-    stretch = [update for update in standard if isinstance(update, scales.Stretch) and whole]
-    skipped = (Augment, Unshrunk, *map(type, stretch))
-    coefficients, *rest = (update for update in standard if not isinstance(update, skipped))
+    prelude, (coefficients, *rest) = split_prelude(standard)
+    whole = bool(prelude) or isinstance(coefficients, Corrected)
+    stretch = [update for update in rest if isinstance(update, scales.Stretch) and whole]
+    rest = [update for update in rest if not isinstance(update, (Unshrunk, *map(type, stretch)))]
     kind: Any = BackgroundCorrected if isinstance(coefficients, Corrected) else BackgroundGiven
     if isinstance(coefficients, Block):
         coefficients = dataclasses.replace(coefficients, persistent=True)
         kind = BackgroundIntegrated if coefficients.form is KernelForm else kind
         # A background that the data hardly see has a scale that only a stretch moves far.
-        if not augment and isinstance(rest[-2:][0], scales.ScaleGivenCoefficients):
+        if not whole and isinstance(rest[-2:][0], scales.ScaleGivenCoefficients):
             rest.insert(-2, scales.Stretch())
-    return [*augment, kind(coefficients, rest, stretch)]
+    return [kind(prelude, coefficients, rest, stretch)]

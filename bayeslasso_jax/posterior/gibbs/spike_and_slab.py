@@ -16,12 +16,12 @@ from bayeslasso_jax.posterior.gibbs import (
     scales,
     systems,
 )
-from bayeslasso_jax.posterior.gibbs.coefficients import Augment, Unshrunk
+from bayeslasso_jax.posterior.gibbs.coefficients import Unshrunk
 from bayeslasso_jax.posterior.gibbs.indicators import Effects
 from bayeslasso_jax.posterior.gibbs.moves import Variates
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
 from bayeslasso_jax.posterior.gibbs.systems import System
-from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
+from bayeslasso_jax.posterior.gibbs.update import Sweep, Update, split_prelude
 
 SLAB_MOVES = 4
 _SLOW_START = 40
@@ -185,9 +185,9 @@ class CorrectedSpikeAndSlab(Update):
 
 def arrange(standard: list[Update]) -> list[Update]:
     """No strategy's way of drawing θ is needed, since only a few columns are ever in."""
-    augment = [update for update in standard if isinstance(update, Augment)]
-    stretch = [update for update in standard if isinstance(update, scales.Stretch)]
-    if isinstance(standard[0], corrected.Corrected):
-        coefficients = dataclasses.replace(standard[0], moves_scale=False, patient=True)
-        return [CorrectedSpikeAndSlab(coefficients), *stretch]
-    return [*augment, SpikeAndSlabUpdate(), Unshrunk(), *stretch * bool(augment)]
+    prelude, (first, *rest) = split_prelude(standard)
+    stretch = [update for update in rest if isinstance(update, scales.Stretch)]
+    if isinstance(first, corrected.Corrected):
+        coefficients = dataclasses.replace(first, moves_scale=False, patient=True)
+        return [*prelude, CorrectedSpikeAndSlab(coefficients), *stretch]
+    return [*prelude, SpikeAndSlabUpdate(), Unshrunk(), *stretch * bool(prelude)]

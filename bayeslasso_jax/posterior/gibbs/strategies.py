@@ -61,14 +61,15 @@ class Strategy(Pytree, abc.ABC):
     def updates(self, target: Target) -> list[Update]:
         prior, augments = target.prior, not target.family.is_least_squares
         collapses = self.form is not None
-        sweep = self._given_variances(target)
+        sweep: list[Update] = [FamilyParameters()] * bool(target.family.hyperpriors())
+        sweep += self._given_variances(target)
         if prior.learns_scale:
             sweep += [scales.Stretch()] * (augments or not collapses)
             sweep.append(scales.ScaleGivenCoefficients(cautious=not collapses))
         sweep.append(coefficients.LocalVariances())
         for kind, arrange in _ARRANGEMENTS.items():
             sweep = arrange(sweep) if isinstance(prior, kind) else sweep
-        return [FamilyParameters()] * bool(target.family.hyperpriors()) + prior.gibbs_updates(sweep)
+        return prior.gibbs_updates(sweep)
 
     def _given_variances(self, target: Target) -> list[Update]:
         """The updates of θ, σ and γ."""

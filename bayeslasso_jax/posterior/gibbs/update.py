@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -63,6 +63,9 @@ class Sweep(NamedTuple):
 class Update(Pytree, abc.ABC):
     """A move that leaves the posterior invariant."""
 
+    is_prelude: ClassVar[bool] = False
+    """Whether it sets up the likelihood that the rest of the sweep sees."""
+
     @abc.abstractmethod
     def needs(self, target: Target) -> Any:
         """The random numbers for one step: ``Needs``, or a tree of them."""
@@ -84,3 +87,8 @@ class Update(Pytree, abc.ABC):
     def averages(self, own: Any) -> dict[str, Array]:
         """Means over the sweeps since the warm-up, of numbers too many to keep every draw of."""
         return {}
+
+
+def split_prelude(updates: list[Update]) -> tuple[list[Update], list[Update]]:
+    count = sum(update.is_prelude for update in updates)
+    return updates[:count], updates[count:]

@@ -69,5 +69,6 @@ def kfold(whole: Draws, fits: Iterator[Fold], prob: float) -> KFold:
         pointwise[mask] = whole.units[mask] * draws.on(whole).log_predictive(mask)
         table[:, mask], folds[mask] = prediction.predict(draws.on(whole, mask), prob), k
         mixed &= agrees
-    fitted_to, predicted = (*whole.fitted_to(), whole.units), prediction.Prediction(*table)
-    return KFold(*total(pointwise, whole.units), pointwise, mixed, *fitted_to, predicted, folds)
+    held_out: Any = *total(pointwise, whole.units), pointwise, mixed, *whole.fitted_to()
+    fields: Any = *held_out, whole.units, prediction.Prediction(*table), folds
+    return KFold(*fields)

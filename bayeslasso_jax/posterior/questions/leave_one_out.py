@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
@@ -92,7 +92,6 @@ def loo(draws: Draws, mixed: bool) -> Loo:
         )
         pareto_k[block.rows] = block.pareto_k
     p_loo, pointwise = float(draws.units @ (within - pointwise)), draws.units * pointwise
-    fitted_to = *draws.fitted_to(), draws.units
-    return Loo(
-        *total(pointwise, draws.units), pointwise, mixed, *fitted_to, p_loo, pareto_k, good_k(draws)
-    )
+    held_out: Any = *total(pointwise, draws.units), pointwise, mixed, *draws.fitted_to()
+    fields: Any = *held_out, draws.units, p_loo, pareto_k, good_k(draws)
+    return Loo(*fields)

@@ -118,7 +118,7 @@ def _at_own_time(risks: Risks, before: np.ndarray, denominators: np.ndarray) -> 
     sets: Any = risks.sets
     continues = 1.0 * (sets.first < np.arange(len(sets.first)))
 
-    def over_block(values: np.ndarray) -> np.ndarray:
+    def over_block(values: Any) -> Any:
         return running_sum(continues, values)[..., sets.last]
 
     others = np.round(over_block(1.0 * (sets.events > 0))) - 1

@@ -83,7 +83,8 @@ class ByNuts(Method):
         return NutsSampler.build(target, jnp.asarray(self.target_accept), self.num_warmup)
 
     def pilot(self, target: Target) -> tuple[Target, Strategy]:
-        return compress(target), default_strategy(*target.Z.shape, target.loss is not None)
+        n, p = target.Z.shape
+        return compress(target), default_strategy(n, p, target.loss is not None)
 
     def settle(self, target: Target, key: Array, start: Start) -> Start:
         """NUTS may never find the columns that stand out of a sparse prior, as Gibbs does."""
