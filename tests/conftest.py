@@ -43,7 +43,9 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
-@pytest.fixture(params=["cpu", pytest.param("lockstep", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=["cpu", pytest.param("lockstep", marks=[pytest.mark.slow, pytest.mark.float32])]
+)
 def either_device(request, monkeypatch):
     """Run as on a CPU, and along the branches that an accelerator takes."""
     if request.param == "cpu":

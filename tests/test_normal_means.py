@@ -90,6 +90,7 @@ def test_quantiles_cdf_and_density_match_mpmath(q):
 
 
 @pytest.mark.slow
+@pytest.mark.float32
 def test_draws_follow_the_law_and_carry_its_gradient():
     key, posterior = jax.random.key(0), bl.LaplacePosterior(Y, SIGMA, SCALE)
     levels = np.asarray(posterior.cdf(posterior.sample(key, (2000,))))

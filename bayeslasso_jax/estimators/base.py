@@ -86,6 +86,11 @@ class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
         family = get_family(self.family)
         if isinstance(family, Binomial) or not family.has_one_eta_per_row:
             raise ValueError(f"family={self.family!r} is for a classifier, such as LassoClassifier")
+        if getattr(family, "strata", None) is not None:
+            raise ValueError(
+                "An estimator's parameters cannot follow the rows through a split, so it takes no "
+                "strata. Use lasso, cross_validate or sample."
+            )
         return family
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -1,21 +1,38 @@
 """What the families for counts share: the log link, and what follows from it."""
 
 import abc
+import math
 from typing import Any
 
 import numpy as np
 from jax import Array
 
 from bayeslasso_jax.families.base import Family
-from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.arrays import gammaln, xp
 
 _DRAWS_IN_A_MIXTURE = 500
+_SERIES_FROM = 15.0
 
 
 def capped_exp(eta: Any) -> Array:
     """Finite with room to spare, so that a row of no weight counts as 0 whatever its eta."""
     eta = xp.asarray(eta) + 0.0
     return xp.exp(xp.minimum(eta, 0.8 * float(np.log(xp.finfo(eta.dtype).max))))
+
+
+def stirling_error(x: Any) -> Array:
+    """log Γ(x) less Stirling's formula for it. With this, large terms cancel on paper."""
+    large, small = xp.maximum(x, _SERIES_FROM), xp.minimum(x, _SERIES_FROM)
+    square = 1 / large**2
+    series = (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / large
+    direct = gammaln(small) - (small - 0.5) * xp.log(small) + small - 0.5 * math.log(2 * math.pi)
+    return xp.where(x > _SERIES_FROM, series, direct)
+
+
+def saturated_poisson(y: Array) -> Array:
+    """The log-probability of each count, were it the mean."""
+    seen = xp.where(y > 0, y, 1.0)
+    return xp.where(y > 0, -0.5 * xp.log(2 * math.pi * seen) - stirling_error(seen), 0)
 
 
 class Counts(Family):

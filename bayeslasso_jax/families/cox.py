@@ -26,15 +26,16 @@ class Cox(Family):
     ``family="cox"`` means this. There is no intercept, since the baseline hazard absorbs one.
 
     Args:
-        ties: "efron" or "breslow".
+        ties: "efron" or "breslow". Under Efron's rule tied events share their mean weight, so a
+            weight is not quite a repeated row.
         strata: a label for each row. Rows that share one share a baseline hazard.
         levels: internal; the labels of the strata, once they have been read.
 
     Example:
         >>> from bayeslasso_jax import lasso
         >>> X, y = [[1.0], [0.0], [1.0]], [[1.0, 1], [2.0, 1], [3.0, 0]]
-        >>> lasso(X, y, 0.0, family=Cox()).coef.round(3).tolist()
-        [-0.347]
+        >>> round(float(lasso(X, y, 0.0, family=Cox()).coef[0]), 3)
+        -0.347
     """
 
     ties: str = static(default="efron")

@@ -6,10 +6,8 @@ import numpyro.distributions as dist
 import scipy.special
 from jax import Array
 
-from bayeslasso_jax.families.counts import Counts, capped_exp
-from bayeslasso_jax.numerics.arrays import gammaln, sigmoid, softplus, xp
-
-_STIRLING_FROM = 15
+from bayeslasso_jax.families.counts import Counts, capped_exp, saturated_poisson, stirling_error
+from bayeslasso_jax.numerics.arrays import sigmoid, softplus, xp
 
 
 class NegativeBinomial(Counts):
@@ -55,8 +53,8 @@ class NegativeBinomial(Counts):
 
     def log_density(self, y: Array, eta: Array, sigma: Any) -> Array:
         size = 1 / self.dispersion
-        rest = y * eta - (y + size) * softplus(eta + xp.log(self.dispersion)) - gammaln(y + 1)
-        return _log_rising_ratio(y, size) + rest
+        wider = stirling_error(y + size) - stirling_error(size) - 0.5 * xp.log1p(y / size)
+        return saturated_poisson(y) + wider - self.loss(y, eta)
 
     def variance(self, eta: Array, sigma: Any) -> Any:
         mean = capped_exp(eta)
@@ -78,16 +76,3 @@ class _Law(dist.NegativeBinomial2):
 
     def log_prob(self, value: Any) -> Array:
         return NegativeBinomial(1 / self.concentration).log_density(value, self.eta, 1.0)
-
-
-def _log_rising_ratio(y: Array, size: Any) -> Array:
-    """log Γ(y + size) − log Γ(size) − y log size, which Stirling's series gives without loss."""
-
-    def remainder(x: Array) -> Array:
-        square = x**-2
-        return (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / x
-
-    large, small = xp.maximum(size, _STIRLING_FROM), xp.minimum(size, _STIRLING_FROM)
-    series = (y + large - 0.5) * xp.log1p(y / large) - y + remainder(y + large) - remainder(large)
-    direct = gammaln(y + small) - gammaln(small) - y * xp.log(small)
-    return xp.where(size > _STIRLING_FROM, series, direct)

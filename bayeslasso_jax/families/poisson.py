@@ -7,8 +7,8 @@ import scipy.special
 from jax import Array
 
 from bayeslasso_jax.families.base import CanonicalFamily
-from bayeslasso_jax.families.counts import Counts, capped_exp
-from bayeslasso_jax.numerics.arrays import gammaln, xp
+from bayeslasso_jax.families.counts import Counts, capped_exp, saturated_poisson
+from bayeslasso_jax.numerics.arrays import xp
 
 
 class Poisson(Counts, CanonicalFamily):
@@ -41,7 +41,7 @@ class Poisson(Counts, CanonicalFamily):
         return xp.log(weights @ y / exposure.sum())
 
     def log_density(self, y: Array, eta: Array, sigma: Any) -> Array:
-        return y * xp.log(xp.where(y > 0, y, 1)) - y - gammaln(y + 1) - self.loss(y, eta)
+        return saturated_poisson(y) - self.loss(y, eta)
 
     def variance(self, eta: Array, sigma: Any) -> Any:
         return capped_exp(eta)

@@ -120,7 +120,9 @@ def _gamma(key: Array, shape: Array) -> Array:
         return jnp.where(shape < 1, uniform ** (1 / shape), 1) * drawn
 
     # Under a twentieth are refused, so the later rounds need few random numbers.
-    first = attempt((jnp.int32(1), jnp.zeros_like(centre), jnp.isfinite(shape)), len(shape))
+    first = attempt(
+        (jnp.int32(1), jnp.zeros_like(centre), jnp.isfinite(shape) & (shape >= 0)), len(shape)
+    )
     again = functools.partial(attempt, size=min(len(shape) // 16 + 4, len(shape)))
     drawn = lax.while_loop(lambda state: jnp.any(state[2]), again, first)[1]
     return lax.cond(jnp.any(shape < 1), shrunk, lambda: drawn)

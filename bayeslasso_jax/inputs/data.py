@@ -106,6 +106,9 @@ def as_data(
 
     def blurs(names: labels.Names | None) -> Any:
         in_y = family.is_location and blurring.in_fit("y", y, centred)
+        if y.ndim == 2:
+            # The last column orders the rows, and rounding would tie them.
+            in_y = blurring.in_fit("y", y[:, -1], True)
         return blurring.in_fit("X", X, centred & used, names) | in_y
 
     blurred = blurs(names)

@@ -167,6 +167,10 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
     # The estimates of rounding take the Hessian's diagonal to be about 1 at most, so a steeper
     # loss, such as that of large counts, gets shorter columns.
     curvature = stop_gradient(loss.hessian(null_eta).diagonal)
+    if not family.is_location:
+        # Without an intercept the null model can lie far below the counts that will be fitted.
+        unexplained = xp.where(inputs.fit_intercept, 0, stop_gradient(loss.residual(null_eta)))
+        curvature = xp.maximum(curvature, unexplained)
     steepness = stop_gradient(xp.sum(curvature) / total)
     steepness = xp.where(steepness > 2, steepness, 1)
     design, x_mean, x_norm, usable = as_design(data.X).standardised(

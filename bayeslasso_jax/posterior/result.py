@@ -25,6 +25,7 @@ from bayeslasso_jax.posterior.questions import (
     export,
     k_fold,
     leave_one_out,
+    on_host,
     prediction,
     selection,
 )
@@ -141,9 +142,9 @@ class Posterior:
             "scale": self.prior.learns_scale,
         }
         own = {name: self.unrounded(name) for name, wanted in sampled.items() if wanted}
-        return own | self._family_parameters()
+        return own | self.family_parameters()
 
-    def _family_parameters(self) -> dict[str, np.ndarray]:
+    def family_parameters(self) -> dict[str, np.ndarray]:
         names = self.model.request.family.hyperpriors()
         return {name: np.asarray(self.latent[name], np.float64) for name in names}
 
@@ -324,7 +325,7 @@ class Posterior:
         Returns:
             Draws with axes [chain, draw].
         """
-        result = explained.r2(self.host_draws())
+        result = explained.r2(self.host_draws().tamed())
         self.warn_unless_mixed()
         return result
 
@@ -341,16 +342,7 @@ class Posterior:
             An ``Evidence``.
         """
         checks.require_count("num_sweeps", num_sweeps, 10)
-        draws = self.host_draws()
-        leave_one_out.require_enough(draws)
-        scales = {"scale": self.unrounded("scale")} if self.prior.learns_scale else {}
-        if getattr(self.prior, "learns_slab", False):
-            scales["slab_scale"] = np.asarray(self.latent["slab_scale"], np.float64)
-        with precision.direct_call():
-            request = precision.in_working_precision(self.model.request)
-            evidence.require_proper(request)
-            key = jax.random.fold_in(self.chains.keys[0], 2**32 - 1)
-            result = evidence.log_evidence(key, request, draws, scales, num_sweeps)
+        result = evidence.of_posterior(self, num_sweeps)
         self.warn_unless_mixed()
         return result
 
@@ -429,22 +421,7 @@ class Posterior:
 
     def host_draws(self) -> Draws:
         self._require_single()
-        data, family, _, _, layout, weights = precision.on_host(self.model.request)
-        if any(np.ndim(leaf) for leaf in jax.tree.leaves(family)):
-            raise ValueError("This method needs a family whose parameters are single numbers")
-        family = family.replace(**{k: x.ravel() for k, x in self._family_parameters().items()})
-        coef, intercept, sigma = map(self.unrounded, ("coef", "shifted_intercept", "sigma"))
-        coef, intercept, n = coef.reshape(sigma.size, -1), intercept.ravel(), len(data.y)
-        X, y, *shifts = (np.asarray(x, np.float64) for x in data[:4])
-        offset = np.zeros(n) + (0 if data.offset is None else data.offset)
-        weights = np.ones(n) * (1 if weights is None else weights)
-        y = y + offset if family.is_location else y
-        if layout.centred and not layout.fit_intercept:
-            intercept = -coef @ np.average(X, 0, weights) - np.average(offset, 0, weights)
-        kind = Draws if family.has_independent_rows else SurvivalDraws
-        return kind(
-            coef, intercept, sigma.ravel(), len(sigma), family, X, y, offset, weights, *shifts
-        )
+        return on_host.host_draws(self)
 
 
 def collect(

@@ -110,7 +110,7 @@ def build_design(
     dropped, kept, labelled, free = chosen = _resolve(table, target, options)
     given = {"--offset": offset, "--exposure": exposure, "--weights": weights, "--event": event}
     named = roles.resolve(table, given, {target}.union(*chosen))
-    family = roles.family_for(family, event)
+    family = roles.family_for(family, event, exposure)
     words = tuple(MISSING_WORDS if na_values is None else na_values)
     notes = list(table.notes)
 

@@ -45,12 +45,14 @@ def resolve(table: Table, given: dict[str, str | None], taken: set[str]) -> dict
     return named
 
 
-def family_for(family: str | None, event: str | None) -> str | None:
+def family_for(family: str | None, event: str | None, exposure: str | None) -> str | None:
     if event is None and family == "cox":
         raise ValueError("--family cox needs --event, the column that tells events from censoring.")
     if event is not None and family not in (None, "cox"):
         raise ValueError(f"--event is for --family cox, not {family}.")
-    return family if event is None else "cox"
+    if event is not None:
+        return "cox"
+    return family or (None if exposure is None else "negative_binomial")
 
 
 def read(
@@ -104,8 +106,8 @@ def _read_weights(table: Table, name: str, rows: np.ndarray) -> tuple[np.ndarray
     weights = values[rows]
     require_cells(table, name, rows, weights >= 0, "is negative, so it cannot be a weight.")
     note = (
-        f"Each row counts {quote(name)} times, which makes {weights.sum():,.6g} rows. The larger "
-        "the weights, the narrower the intervals."
+        f"Each row has the weight of {quote(name)} rows, which makes {weights.sum():,.6g} in all. "
+        "The larger the weights, the narrower the intervals."
     )
     return weights, [*notes, note]
 

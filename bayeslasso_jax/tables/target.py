@@ -49,7 +49,7 @@ def looks_like_counts(y: np.ndarray) -> bool:
     """
     if y.min() not in (0, 1) or np.any(y != y.round()):
         return False
-    small = np.mean((y >= 1) & (y <= 5)) >= 0.05
+    small = np.mean(y[y > 0] <= 5) >= 0.05
     return bool(small and y.mean() < 1.645 * y.std() and np.median(y) <= y.max() / 3)
 
 

@@ -178,6 +178,7 @@ def test_stepped_paths_follow_the_law():
 
 
 @pytest.mark.slow
+@pytest.mark.float32
 def test_gradients_and_a_bad_member_under_vmap():
     trials = np.array([-0.1, 0.0, 0.02, 0.3, 1.1]), np.array([1, 0, 1, 0, 1])
 
@@ -202,6 +203,7 @@ def test_gradients_and_a_bad_member_under_vmap():
 
 
 @pytest.mark.slow
+@pytest.mark.float32
 def test_arrays_make_a_batch_that_keeps_its_digits_far_from_the_origin():
     drifts = np.array([-1.0, 0.0, 2.0])
     law = first_passage(1.7e9 - 0.5, 1.7e9 + 2, drifts, start=1.7e9, horizon=3.0, steps=64)

@@ -185,6 +185,7 @@ def test_moments_match_the_draws():
 
 
 @pytest.mark.slow
+@pytest.mark.float32
 def test_a_batch_of_trials_is_the_same_as_each_alone():
     # Enough tiles to fill several blocks, a bad member, and a few unanswered trials.
     cases = quadrature.random_cases(200, 0, hard=True)

@@ -38,6 +38,7 @@ def variables(result, key):
         (RNG.poisson(np.exp(0.7 + RNG.normal(size=500))), True),
         (RNG.negative_binomial(1, 1 / 17, 500), True),
         (RNG.geometric(0.3, 500), True),
+        (np.repeat([0, 1, 2], [2875, 122, 3]), True),
         (RNG.poisson(30, 500), False),
         (RNG.lognormal(7, 1.2, 500).round(), False),
         (RNG.lognormal(5, 1, 500).round() * (RNG.random(500) < 0.8), False),

@@ -40,6 +40,8 @@ def test_survival_is_cross_validated_as_the_function_does_it():
     assert_allclose(model.mse_path_, cv.fold_loss.T, 1e-6)
     assert_allclose(np.log(model.predict(X)), X @ model.coef_)
     assert 0 < model.score(X, y) < 1
+    with pytest.raises(ValueError, match="cannot follow the rows"):
+        Lasso(family=bl.families.Cox(strata=np.arange(60) % 2)).fit(X, y)
 
 
 def test_the_classifier_takes_any_number_of_labels():

@@ -200,6 +200,9 @@ def test_huge_counts_and_risks_do_not_overflow():
     X, y, options = problem("poisson", TALL)
     fit, large = (bl.lasso(X, size * y, size * 5.0, **options) for size in (1, 1e12))
     assert_allclose(large.coef, fit.coef, atol=tol(1e-10, 1e-6))
+    bare = options | {"fit_intercept": False}
+    ones = bl.lasso(np.c_[X, np.ones(60)], 1e6 * y, 5e6, penalty_weights=[1] * 12 + [0], **bare)
+    assert_allclose(ones.coef[:12], fit.coef, atol=tol(1e-9, 1e-6))
     # A row of no weight, or the first to fail by a wide margin, says nothing.
     far = X.copy()
     far[3] = 1e5 * np.sign(fit.coef)
@@ -255,6 +258,7 @@ def test_a_class_of_one_row_cannot_be_held_out():
 
 
 @slow
+@pytest.mark.float32
 @pytest.mark.parametrize("kind", ["poisson", "efron", "multinomial4"])
 def test_a_traced_batch_is_certified_and_differentiable(kind):
     X, y, options = problem(kind, TALL)

@@ -289,7 +289,7 @@ def with_nan(X):
         (lambda X, y: {"penalty_weights": -(X[0] ** 2)}, "penalty_weights must be zero or"),
         (lambda X, y: {"sample_weight": 0 * y}, "sample_weight is zero"),
         (lambda X, y: {"sample_weight": y[1:]}, "sample_weight must have shape"),
-        (lambda X, y: {"family": "poisson"}, "family must be one of"),
+        (lambda X, y: {"family": "gamma"}, "family must be one of"),
         (lambda X, y: {"family": "binomial", "y": np.sign(y)}, "y must be 0 or 1"),
         (lambda X, y: {"family": "binomial", "y": y**0}, "only one class"),
     ],

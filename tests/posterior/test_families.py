@@ -5,6 +5,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from numpyro.infer import MCMC, Predictive
@@ -112,10 +113,11 @@ MODELS = {
 @pytest.mark.parametrize(
     ("kind", "law", "how"),
     [
-        ("negative_binomial", "laplace", "gram"),
+        ("poisson", "laplace", "gram"),
         *(
             pytest.param(*case, marks=slow)
             for case in [
+                ("negative_binomial", "laplace", "gram"),
                 ("poisson", "plus", "kernel"),
                 ("poisson", "spike", "gram"),
                 ("cox", "horseshoe", "kernel"),
@@ -183,6 +185,35 @@ def test_the_densities_are_scipy_s():
             )
         nearly = families.NegativeBinomial(1e-17).log_density(y, eta, 1)
     assert_allclose(nearly, stats.poisson.logpmf(y, np.exp(eta)), 1e-9)
+
+
+def test_large_counts_keep_their_density_in_float32():
+    y = np.random.default_rng(0).negative_binomial(5, 5e-6, 1000)
+    with jax.enable_x64(False):
+        ours = families.NegativeBinomial(0.2).log_density(y.astype(np.float32), 13.8, 1.0)
+    assert_allclose(ours, stats.nbinom.logpmf(y, 5, 5 / (5 + np.exp(13.8))), atol=1e-4)
+
+
+def test_latent_precisions_follow_the_gamma_law_and_survive_a_bad_weight():
+    weights = np.append(np.repeat([0.1, 1.0], 5000), -1)
+    drawn, _ = families.StudentT(3.0).augment(KEY, 0 * weights, 0 * weights + 1, 1.0, weights)
+    for part, weight in ((drawn[:5000], 0.1), (drawn[5000:-1], 1.0)):
+        assert stats.kstest(np.asarray(part), stats.gamma(2 * weight, scale=0.5).cdf).pvalue > 0.01
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
+def test_a_wild_row_hides_no_mode_and_without_weight_changes_nothing():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3))
+    y = rng.poisson(np.exp(0.5 + 0.5 * X[:, 0]))
+    X[0, 0], y[0] = -9999, 0
+    posterior = bl.sample(KEY, X, y, family="poisson")
+    by_chain = np.asarray(posterior.coef[..., 0]).mean(1)
+    assert by_chain.max() > 0.3 and (by_chain.min() > 0.3 or not posterior.summary().mixed)
+    X[0, 0] = 9999
+    posterior = bl.sample(KEY, X, y, family="poisson", sample_weight=np.arange(200) > 0)
+    assert 0.1 < posterior.r2().mean() < 0.6 and posterior.select().indices.tolist() == [0]
 
 
 @pytest.fixture(scope="module")
@@ -339,6 +370,20 @@ def test_a_mean_is_differentiable_in_the_offset_and_the_weights():
     assert_allclose(jax.jit(jax.value_and_grad(mean))(1.0), expected, atol=0.02)
 
 
+@slow
+@pytest.mark.float32
+def test_a_traced_batch_of_large_counts_is_as_narrow_as_theory_says():
+    X = regression(TALL)[0][:, :3]
+    y = np.random.default_rng(0).poisson(np.exp(9 + X @ [0.4, -0.2, 0]))
+    draw = jax.jit(jax.vmap(lambda y: bl.sample(KEY, X, y, family="poisson", num_chains=2)))
+    batch = draw(np.stack([y, -y]))
+    assert batch.status.tolist() == [0, bl.Status.INVALID_INPUT]
+    summary = jax.tree.map(lambda x: x[0], batch).summary()
+    rival = sm.GLM(y, sm.add_constant(X, prepend=False), sm.families.Poisson()).fit()
+    assert np.all(np.abs(summary.mean[:4] - rival.params) < 0.15 * rival.bse)
+    assert_allclose(summary.sd[:4], rival.bse, 0.08)
+
+
 @pytest.mark.parametrize(
     ("y", "options", "message"),
     [
@@ -347,6 +392,11 @@ def test_a_mean_is_differentiable_in_the_offset_and_the_weights():
         (OUTCOMES["times"] * [1, 0], {"family": "cox"}, "no events"),
         (OUTCOMES["counts"], {"family": "poisson", "strategy": "coordinate"}, 'use "gram"'),
         (OUTCOMES["counts"], {"family": "poisson", "sigma2": 1.0}, "no noise variance"),
+        (
+            OUTCOMES["times"],
+            {"family": families.Cox(strata=X[:, 0]), "prior": priors.Laplace(weights=[0, 1])},
+            "Column 0 is unshrunk but is constant",
+        ),
         (OUTCOMES["real"], {"family": families.StudentT(0.0)}, "df must be positive"),
         (OUTCOMES["real"], {"sample_weight": np.full(8, 1 / 8)}, "sums to 1"),
         (OUTCOMES["real"], {"sample_weight": -WEIGHTS}, "zero or positive"),

@@ -59,6 +59,7 @@ def test_the_highest_point_of_the_density_is_the_lasso(prior, lam, l2):
 
 
 @pytest.mark.slow
+@pytest.mark.float32
 def test_the_model_runs_under_nuts_and_predictive(reference):
     mcmc = MCMC(NUTS(bl.model), num_warmup=400, num_samples=1500, progress_bar=False)
     mcmc.run(KEY, X, Y)
@@ -174,6 +175,7 @@ def test_the_regression_is_one_block_of_hmc_within_gibbs(prior, sites):
 
 
 @pytest.mark.slow
+@pytest.mark.float32
 def test_a_logistic_update_leaves_the_posterior_as_it_is():
     labels, kernel = (
         1.0 * (np.random.default_rng(0).logistic(size=60) < Y / 3),

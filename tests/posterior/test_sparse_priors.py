@@ -126,6 +126,7 @@ def test_few_columns_keep_the_laplace_prior_which_has_no_indicators():
 
 @slow
 @pytest.mark.parametrize("make", SPARSE)
+@pytest.mark.float32
 def test_binary_outcomes_with_unshrunk_and_absent_columns_in_a_batch(make):
     X, y = few_effects(200, 20)
     labels = np.stack([y > 0, X[:, 7] + np.cos(np.arange(200)) > 0, y > np.inf])

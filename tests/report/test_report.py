@@ -34,7 +34,7 @@ def test_levels_are_compared_with_the_average_row(findings):
 
 
 def test_a_long_table_shows_what_matters_and_says_so(findings, monkeypatch):
-    monkeypatch.setattr(text, "_ROWS_SHOWN", 2)
+    monkeypatch.setattr(text, "ROWS_SHOWN", 2)
     lines = text.summary_text(findings.analysis).splitlines()
     assert lines[1].startswith("* sigma")
     assert lines[3] == ""
@@ -47,7 +47,7 @@ def test_control_characters_do_not_reach_the_terminal(findings):
 
 def test_columns_line_up_under_wide_and_combining_characters():
     rows = [["  築地", "1.50", "-"], ["* e\u0301", "10,000", "1e+09"]]
-    assert text._align(rows) == ["  築地    1.50      -", "* e\u0301     10,000  1e+09"]
+    assert text.align(rows) == ["  築地    1.50      -", "* e\u0301     10,000  1e+09"]
 
 
 def test_many_rows_are_selected_from_a_sample(monkeypatch):

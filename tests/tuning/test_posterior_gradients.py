@@ -58,6 +58,7 @@ def test_expectation_has_the_derivatives_of_the_closed_form():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("law", ["laplace", "horseshoe"])
+@pytest.mark.float32
 def test_expectation_follows_a_hyperprior_the_noise_prior_and_the_data(law):
     make, cdf = {
         "laplace": (priors.Laplace, stats.laplace.cdf),

@@ -8,6 +8,7 @@ from jax import Array
 from bayeslasso_jax import mode
 from bayeslasso_jax.designs import Design
 from bayeslasso_jax.families import Family, get_family
+from bayeslasso_jax.families.risk_sets import STRATUM
 from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.inputs.data import Data, as_data, as_weights, require_something_to_fit
 from bayeslasso_jax.inputs.labels import column_names, row_index
@@ -138,9 +139,14 @@ def read_request(
 def _check_unshrunk(request: Request, names: Any) -> None:
     data, family, _, _, layout, weights = request
     columns = np.asarray(data.X)[:, layout.unshrunk].astype(np.float64)
-    seen = columns if weights is None else columns[np.asarray(weights) > 0]
+    kept = slice(None) if weights is None else np.asarray(weights) > 0
+    seen = columns[kept]
     if layout.centred:
-        seen = (seen - seen[0]) - (seen - seen[0]).mean(0)
+        y = np.asarray(data.y)[kept]
+        groups = np.zeros(len(y)) if family.has_independent_rows else y[:, STRATUM]
+        _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
+        # Less a row of its own group, a column is zero if each group's level would absorb it.
+        seen = seen - seen[firsts[groups]]
     pivots = np.abs(np.diagonal(np.linalg.qr(seen, mode="r")))
     dependent = pivots <= least_pivot() * np.linalg.norm(seen, axis=0)
     if dependent.any():

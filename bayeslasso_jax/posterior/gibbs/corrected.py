@@ -173,7 +173,7 @@ def _newton(target: Target, near: Approximation, form: Form, at: Point) -> tuple
     halvings = lax.while_loop(
         lambda k: ~(cost(0.5**k) <= before) & (k < _HALVINGS), lambda k: k + 1, 0.0
     )
-    return at.plus(0.5**halvings, step), before - cost(0.5**halvings) > 0.5
+    return at.plus(0.5**halvings, step), before - cost(0.5**halvings) > 1e-4
 
 
 def _trajectory(

@@ -42,6 +42,13 @@ class Draws:
         by_row = {name: getattr(data, name)[rows] for name in ("X", "y", "offset", "weights")}
         return self.replace(**by_row, x_shift=data.x_shift, y_shift=data.y_shift)
 
+    def tamed(self) -> Self:
+        """With each row of no weight moved to the mean, where it cannot overflow a sum."""
+        if self.weights.all():
+            return self
+        middle = np.average(self.X, 0, self.weights)
+        return self.replace(X=np.where(self.weights[:, None] > 0, self.X, middle))
+
     def linear_predictors(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows and their eta, shape (rows, draws), so that memory stays bounded."""
         step = max(_NUMBERS_AT_ONCE // len(self.intercept), 1)

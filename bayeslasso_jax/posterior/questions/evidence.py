@@ -8,7 +8,7 @@ hyperpriors p is theirs divided by the posterior mean of q/p, a ratio that is bo
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,9 +27,13 @@ from bayeslasso_jax.posterior.gibbs.strategies import Strategy, default_strategy
 from bayeslasso_jax.posterior.questions import diagnostics
 from bayeslasso_jax.posterior.questions.draws import Draws
 from bayeslasso_jax.posterior.questions.held_out import require_same_outcomes
+from bayeslasso_jax.posterior.questions.leave_one_out import require_enough
 from bayeslasso_jax.posterior.sampling import annealing
 from bayeslasso_jax.posterior.sampling.methods import ByGibbs
 from bayeslasso_jax.priors import Prior
+
+if TYPE_CHECKING:
+    from bayeslasso_jax.posterior.result import Posterior
 
 _ROUND_TRIPS = 8
 
@@ -79,7 +83,7 @@ class Evidence:
         return f"log evidence {self.value:.2f} ± {self.se:.2f}"
 
 
-def require_proper(request: Request) -> None:
+def _require_proper(request: Request) -> None:
     family, noise = request.family, request.noise
     if request.layout.unshrunk:
         raise ValueError(
@@ -102,7 +106,20 @@ def require_proper(request: Request) -> None:
         )
 
 
-def log_evidence(
+def of_posterior(posterior: "Posterior", steps: int) -> Evidence:
+    draws, prior = posterior.host_draws(), posterior.prior
+    require_enough(draws)
+    scales = {"scale": posterior.unrounded("scale")} if prior.learns_scale else {}
+    if getattr(prior, "learns_slab", False):
+        scales["slab_scale"] = np.asarray(posterior.latent["slab_scale"], np.float64)
+    with precision.direct_call():
+        request = precision.in_working_precision(posterior.model.request)
+        _require_proper(request)
+        key = jax.random.fold_in(posterior.chains.keys[0], 2**32 - 1)
+        return _log_evidence(key, request, draws, scales, steps)
+
+
+def _log_evidence(
     key: Array, request: Request, draws: Draws, scales: dict[str, np.ndarray], steps: int
 ) -> Evidence:
     """``scales`` holds the draws of each learned scale. This is part of a direct call."""

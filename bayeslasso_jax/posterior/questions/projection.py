@@ -20,7 +20,7 @@ _DRAWS_PROJECTED = 300
 def working(draws: Draws) -> Draws:
     """The draws under the family that is projected with."""
     family = draws.typical()[0]
-    return draws.replace(family=family if hasattr(family, "link") else Gaussian())
+    return draws.tamed().replace(family=family if hasattr(family, "link") else Gaussian())
 
 
 class Projection(NamedTuple):

@@ -94,7 +94,7 @@ def select(
     mixed: bool,
 ) -> Selection:
     require_enough(whole)
-    n, p = whole.X.shape
+    whole, (n, p) = whole.tamed(), whole.X.shape
     rows = _some_rows(whole, layout, max_rows and max(max_rows, _ROWS_PER_COLUMN * p))
     draws = whole if len(rows) == n else whole.on(whole, rows)
     search = Search.forward(working(draws), layout, max_size)

@@ -29,6 +29,7 @@ from bayeslasso_jax.posterior.sampling.chain import Start
 _STEPS, _SETTLING = 96, 12
 """Values of σ on the ladder, and sweeps at either end before the pilot chain sets off."""
 _PILOT_SWEEPS = 200
+_ROWS_OF_THE_BULK = 256
 _LEAST_SIGMA = 1e-4
 """Where X can fit y exactly, the ladder ends at this share of the sd of y."""
 # In nats below the highest density: a mode that matters, a place to start, and a gap between modes.
@@ -64,6 +65,10 @@ def choose_starts(
     if may_conflict and target.family.is_least_squares and not prior.follows_noise:
         return _survey(target, strategy, jax.random.fold_in(keys[0], 3), ranks)
     starts = jax.vmap(neutral_start, (None, 0))(target, keys)
+    if prior.learns_scale and target.loss is not None:
+        further = starts.log_scale + (ranks % 2 == 0) * _stretch_past_outliers(target)
+        allowed = jnp.isfinite(jax.vmap(prior.log_hyperprior)(further))
+        starts = starts._replace(log_scale=jnp.where(allowed, further, starts.log_scale))
     # A default scale follows the data. A heavy tail or a hyperprior of the user's may not.
     flexible = prior.learns_scale or prior.local_scale() is not None or may_conflict
     if flexible and not default_scale:
@@ -74,6 +79,20 @@ def choose_starts(
 
         starts = jax.vmap(alternate)(starts, ranks)
     return starts, None
+
+
+def _stretch_past_outliers(target: Target) -> Array:
+    """The log of how much wider than its bulk a few rows make a column, or 0 if that is little.
+
+    A likelihood that is flat on one side can ignore those rows. The bulk's effect is then a second
+    mode, at a scale that much larger.
+    """
+    counted = (target.row_weights() * jnp.ones(len(target.Z)) > 0)[:, None]
+    bulk = jnp.where(counted, target.Z, jnp.nan)[:: len(target.Z) // _ROWS_OF_THE_BULK + 1]
+    low, high = jnp.nanquantile(bulk, jnp.array([0.1, 0.9]), axis=0)
+    whole = jnp.sqrt(jnp.mean(target.Z**2, 0, where=counted))
+    ratio = jnp.max(jnp.where(high - low > 1e-6 * whole, whole / (high - low), 0))
+    return jnp.where(ratio > 5, jnp.log(3 * ratio), 0)
 
 
 def after_gibbs(target: Target, strategy: Strategy, key: Array, start: Start) -> Start:
