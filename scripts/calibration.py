@@ -22,7 +22,7 @@ from bayeslasso_jax import priors
 from bayeslasso_jax.families import get_family
 from bayeslasso_jax.priors.sparse import SparsePrior
 
-SAMPLERS = ("gram", "kernel", "coordinate", "nuts")
+SAMPLERS = ("gram", "kernel", "coordinate", "iterative", "nuts")
 PRIORS = (priors.Laplace, priors.Gaussian, priors.ElasticNet, priors.Horseshoe)
 PRIORS += (priors.LaplacePlusSparse, priors.SpikeAndSlab)
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "student_t", "cox")
@@ -64,7 +64,8 @@ def ranks(key: jax.Array, X: Any, model: dict[str, Any], sampler: str) -> tuple[
         else:
             fit = -family.bind(y, jnp.ones(len(X)), None).value(X @ coef)
         noise = next(iter(own.values()), sites["sigma"])
-        return jnp.array([sites["scale"], coef[0], coef[-1], jnp.abs(coef).sum(), fit, noise])
+        scale = sites["scale"] * (sites["group_factors"][0] if model["prior"].groups else 1)
+        return jnp.array([scale, coef[0], coef[-1], jnp.abs(coef).sum(), fit, noise])
 
     sites = posterior.latent | {
         name: getattr(posterior, name) for name in ("coef", "sigma", "scale")
@@ -85,6 +86,7 @@ def main() -> None:
         default=[],
         help="choices such as Horseshoe, or poisson,gram for both at once",
     )
+    parser.add_argument("--groups", action="store_true", help="give each prior three groups")
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     cases = list(itertools.product(FAMILIES, PRIORS, SAMPLERS))
@@ -93,9 +95,9 @@ def main() -> None:
     header("family", "prior", "sampler", "data sets", "least p-value of six")
     for index, (family, make, sampler) in enumerate(cases):
         # Without a factorisation, the spike and slab has one Gibbs sampler whatever the strategy.
-        if make is priors.SpikeAndSlab and sampler in ("nuts", "coordinate"):
+        if make is priors.SpikeAndSlab and sampler not in ("gram", "kernel"):
             continue
-        if sampler == "coordinate" and not get_family(family).can_augment():
+        if sampler in ("coordinate", "iterative") and not get_family(family).can_augment():
             continue
         if not any(
             set(words.split(",")) <= {family, make.__name__, sampler}
@@ -106,9 +108,11 @@ def main() -> None:
         X, _ = synthetic(*((10, 16) if sampler == "kernel" else (16, 6)))
         model = {"family": family, "fit_intercept": False}
         # Several effects, which a batch of ranks would otherwise seldom see.
-        extra = {"expected_effects": 3.0} if issubclass(make, SparsePrior) else {}
+        extra: dict = {"expected_effects": 3.0} if issubclass(make, SparsePrior) else {}
         if make is priors.LaplacePlusSparse:
             extra["slab_scale"] = dist.LogNormal(0.5, 0.3)
+        if args.groups:
+            extra["groups"] = np.resize([0, 0, 1, 0, 2, 2], X.shape[1])
         model["prior"] = make(dist.LogNormal(-1.0, 0.5), noise_scaled=index % 3 == 0, **extra)
         model["sigma2"] = dist.InverseGamma(3.0, 2.0) if get_family(family).has_noise else None
         keys = jax.random.split(jax.random.key(index), args.replicates)

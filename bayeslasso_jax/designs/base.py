@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.designs.grams import DenseGram, Gram
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.arrays import pad_to, xp
 from bayeslasso_jax.numerics.pytrees import Pytree
@@ -46,6 +47,21 @@ class Design(Pytree, abc.ABC):
     def columns(self, members: Array) -> Array:
         """X[:, members], as an array."""
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the array would be far larger than what is held, and must not be formed."""
+        return False
+
+    @property
+    def product_cost(self) -> float:
+        """Of ``times``, in entries of a dense matrix that are read."""
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def error_growth(self) -> float:
+        """How much more a product is rounded than one with an array."""
+        return 1.0
+
     def squares(self, weights: Array, about: Array) -> Array:
         """Σᵢ weightsᵢ (Xᵢⱼ − aboutⱼ)² for each column. This default forms the array."""
         return weights @ (self.as_array() - about) ** 2
@@ -72,9 +88,14 @@ class Design(Pytree, abc.ABC):
         sums = xp.einsum("...bi,bij->...bj", head, X[:whole].reshape(-1, _BLOCK, X.shape[1]))
         return xp.sum(sums, -2) + residual[..., whole:] @ X[whole:]
 
-    def gram(self, weights: Array) -> Array:
-        """Xᵀ diag(weights) X."""
-        return linalg.gram(xp.sqrt(weights)[:, None] * self.as_array())
+    def gram(self, weights: Array, about: Any = 0.0) -> Array:
+        """ZᵀWZ for Z = X − ``about``. Its columns are centred under W, or were never centred."""
+        return linalg.gram(xp.sqrt(weights)[:, None] * (self.as_array() - about))
+
+    def stored_gram(self, weights: Any, about: Any) -> Gram | None:
+        """The same in NumPy, unless a product with it would cost more than two with X."""
+        n, p = self.shape
+        return DenseGram(np.asarray(self.gram(weights, about))) if p <= 2 * n else None
 
     def centred(self, weights: Array, enabled: Any) -> tuple["Design", Array]:
         """The columns less their weighted means if ``enabled``, and what was subtracted."""

@@ -39,10 +39,17 @@ class Dense(Design):
     def as_array(self) -> Array:
         return self.matrix
 
-    def gram(self, weights: Array) -> Array:
-        if uses_numpy() and np.all(weights == 1):
+    def gram(self, weights: Array, about: Any = 0.0) -> Array:
+        if uses_numpy() and np.all(weights == 1) and not np.any(about):
             return linalg.gram(self.matrix)
-        return super().gram(weights)
+        return super().gram(weights, about)
+
+    def scaled(self, factors: Array) -> "Dense":
+        return Dense(self.matrix * factors)
+
+    def are_indicators(self, shift: Any) -> Array:
+        """Which columns hold only 0 and 1, once ``shift`` is added."""
+        return xp.all((self.matrix == -shift) | (self.matrix == 1 - shift), 0)
 
     def centred(self, weights: Array, enabled: Any) -> tuple[Design, Array]:
         matrix, mean = centre(self.matrix, weights, enabled)

@@ -7,15 +7,17 @@ import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayeslasso_jax.families import Binomial, get_family
+from bayeslasso_jax.families.outcomes import Outcomes
 from bayeslasso_jax.inputs import labels
 from bayeslasso_jax.inputs.data import as_offset, as_weights, require_offset_if
 from bayeslasso_jax.numerics.arrays import in_numpy
 
-_FLOATS = [np.float64, np.float32]
+_TRAINING: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 """Data in float32 are left so, for the fit to see whether that has blurred a column."""
 
 
@@ -29,17 +31,26 @@ class LinearModel(BaseEstimator):
     def _family(self) -> Any:
         raise NotImplementedError
 
+    @property
+    def _has_several_outcomes(self) -> bool:
+        return False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _linear_predictor(self, X: Any, offset: Any) -> np.ndarray:
         index, rows = labels.row_index(X), self._read_rows(X)
         require_offset_if(self._had_offset, offset)
         eta = rows @ self.coef_.T + self.intercept_
-        eta = eta[:, 0] if eta.shape[1:] == (1,) else eta
+        eta = eta[:, 0] if eta.shape[1:] == (1,) and not self._has_several_outcomes else eta
         offset = as_offset(offset, len(eta), index, *eta.shape[1:])
         return eta if offset is None else eta + np.asarray(offset)
 
     def _read_rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
-        return validate_data(self, X, dtype=np.float64, reset=False)
+        return validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False)
 
     def _read_fit(self, X: Any, y: Any, **by_row: Any) -> tuple:
         """X and y as arrays, then whatever else has an entry for each row, all in one order."""
@@ -94,12 +105,13 @@ class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
         return family
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        pairs = not self._family.has_independent_rows
-        X, y = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True, multi_output=pairs)
+        columns = self._has_several_outcomes or not self._family.has_independent_rows
+        X, y = validate_data(self, X, y, **_TRAINING, y_numeric=True, multi_output=columns)
         return X, y.astype(np.float64)
 
     def _store(self, coef: Any, intercept: Any) -> None:
-        self.coef_, self.intercept_ = np.array(coef), float(intercept)
+        self.coef_ = np.array(coef)
+        self.intercept_ = np.array(intercept) if np.ndim(intercept) else float(intercept)
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The expected outcome for each row, or for Cox's model its relative risk.
@@ -109,7 +121,7 @@ class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
             offset: theirs. A fit that was made with one needs it.
 
         Returns:
-            An array of shape (n,).
+            An array of shape (n,), or (n, k) for several outcomes.
         """
         eta = self._linear_predictor(X, offset)
         with jax.enable_x64(True), in_numpy():
@@ -121,11 +133,16 @@ class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
         eta = self._linear_predictor(X, offset)
         # A dispersion that was learned is taken to be none, so that all models share a scale.
         family = get_family("poisson") if self._family.hyperpriors() else self._family
+        family = Outcomes(each=family) if self._has_several_outcomes else family
         with jax.enable_x64(True), in_numpy():
-            y, family = family.read(y, len(eta), None, "y")
-            offset, weights = as_offset(offset, len(eta), None), as_weights(weights, len(eta), None)
+            (y, family), weights = (
+                family.read(y, len(eta), None, "y"),
+                as_weights(weights, len(eta), None),
+            )
+            offset = as_offset(offset, len(eta), None, family.num_classes)
             null, fitted = (family.bind(1.0 * y, weights, part) for part in (offset, eta))
-            return 1 - fitted.value(0 * eta) / null.value(0 * eta + null.null_intercept())
+            null, zeros = null.about_the_null(True), np.zeros(eta.size)
+            return 1 - fitted.value(zeros) / null.value(zeros + null.null_intercept())
 
 
 class Classifier(_ScoresByLabel, ClassifierMixin, LinearModel):
@@ -136,7 +153,7 @@ class Classifier(_ScoresByLabel, ClassifierMixin, LinearModel):
         return "binomial" if len(self.classes_) == 2 else "multinomial"
 
     def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        X, y = validate_data(self, X, y, dtype=_FLOATS)
+        X, y = validate_data(self, X, y, **_TRAINING)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) == 1:

@@ -61,7 +61,7 @@ class _Sampled(LinearModel):
         """Sample the posterior, with a ``ConvergenceWarning`` if the chains have not mixed.
 
         Args:
-            X: the predictors, shape (n, p). A frame's column names are kept.
+            X: the predictors, shape (n, p), dense or sparse. A frame's column names are kept.
             y: the outcomes, shape (n,), or (n, 2) for Cox's model.
             offset: a known term of each row's linear predictor.
 

@@ -16,12 +16,14 @@ from bayeslasso_jax.estimators.penalised import (
     read_l1_ratio,
     read_sample_weight,
 )
+from bayeslasso_jax.families.outcomes import Outcomes
 from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.inputs.data import as_offset
 from bayeslasso_jax.mode.options import read_inputs
 from bayeslasso_jax.mode.path import default_lams
 from bayeslasso_jax.numerics.arrays import in_numpy
 from bayeslasso_jax.numerics.precision import direct_call
+from bayeslasso_jax.penalties import Penalty
 
 _SMALLEST_ALPHA = np.finfo(np.float64).resolution
 
@@ -36,7 +38,7 @@ class LassoCV(Regressor, Penalised):
         cv: a number of consecutive folds (5), a splitter, or an iterable of (train, test) indices.
         rule: "min" for the least mean squared error or deviance, or "1se" for the largest alpha
             within one standard error of it.
-        fit_intercept, positive, penalty_weights, standardize, family: as for ``Lasso``.
+        fit_intercept, positive, penalty_weights, standardize, penalty, family: as for ``Lasso``.
 
     Attributes:
         alpha_, l1_ratio_: the choice, at which ``coef_`` and ``intercept_`` are fitted to all rows.
@@ -66,6 +68,7 @@ class LassoCV(Regressor, Penalised):
         positive: bool = False,
         penalty_weights: Any = None,
         standardize: bool = False,
+        penalty: Penalty | None = None,
         family: Any = "gaussian",
     ) -> None:
         self.l1_ratio = l1_ratio
@@ -77,6 +80,7 @@ class LassoCV(Regressor, Penalised):
         self.positive = positive
         self.penalty_weights = penalty_weights
         self.standardize = standardize
+        self.penalty = penalty
         self.family = family
 
     def fit(
@@ -85,8 +89,8 @@ class LassoCV(Regressor, Penalised):
         """Choose the penalty, then fit to all the rows.
 
         Args:
-            X: the predictors, shape (n, p). A frame's column names are kept.
-            y: the outcomes, shape (n,), or (n, 2) for Cox's model.
+            X: the predictors, shape (n, p), dense or sparse. A frame's column names are kept.
+            y: the outcomes, shape (n,); (n, 2) for Cox's model, or (n, k) for ``MultiTask``.
             sample_weight: one for each row, zero or more; by default equal.
             groups: a label for each row, which is passed to the splitter.
             offset: a known term of each row's linear predictor.
@@ -168,16 +172,18 @@ class LassoCV(Regressor, Penalised):
         path = mode.lasso_path(
             X, y, penalties * l1_ratio, l2=l2, **options | {"sample_weight": train}
         )
-        y, family = options["family"].read(y, n, None, "y")
-        rows, offset = (
-            (test > 0) | (not family.has_independent_rows),
-            as_offset(options["offset"], n, None),
-        )
-        eta = np.asarray(path.coef) @ X[rows].T + np.asarray(path.intercept)[:, None]
-        eta += 0 if offset is None else np.asarray(offset)[rows]
+        family = options["family"]
+        family = Outcomes(each=family) if self._has_several_outcomes else family
+        y, family = family.read(y, n, None, "y")
+        rows = (test > 0) | (not family.has_independent_rows)
+        offset = as_offset(options["offset"], n, None, family.num_classes)
+        offset = None if offset is None else np.asarray(offset)[rows]
+        eta = np.asarray(path.predict(X[rows], offset))
         with in_numpy():
             loss = family.bind(y[rows], np.where(test > 0, test, train)[rows], None)
-            return 2 * np.asarray(loss.held_out(eta, test[rows] > 0)) / test.sum()
+            by_outcome = np.moveaxis(eta, 1, -1).reshape(len(eta), -1)
+            deviance = 2 * np.asarray(loss.held_out(by_outcome, test[rows] > 0))
+        return deviance / (test.sum() * (family.num_classes or 1))
 
     def _choose(self, grids: np.ndarray, ratios: np.ndarray, errors: np.ndarray) -> None:
         mean, folds = errors.mean(2), errors.shape[2]

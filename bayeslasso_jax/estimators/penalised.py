@@ -4,10 +4,12 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from sklearn.utils import Tags
 
 from bayeslasso_jax import mode
 from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
 from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.penalties import MultiTask, Penalty
 
 
 class Penalised(LinearModel):
@@ -17,9 +19,27 @@ class Penalised(LinearModel):
     positive: bool
     penalty_weights: Any
     standardize: bool
+    penalty: Any
+
+    @property
+    def _has_several_outcomes(self) -> bool:
+        return isinstance(self, Regressor) and isinstance(self.penalty, MultiTask)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if self._has_several_outcomes:
+            tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        return tags
 
     def _options(self, weights: np.ndarray, offset: Any) -> dict[str, Any]:
+        penalty = self.penalty
+        if isinstance(penalty, MultiTask):
+            # Two classes have one vector of coefficients, on which it is the lasso.
+            penalty = None if self._family == "binomial" else penalty
+        elif isinstance(penalty, Penalty):
+            penalty = penalty.read(self._names, self.n_features_in_)
         return {
+            "penalty": penalty,
             "family": self._family,
             "fit_intercept": self.fit_intercept,
             "positive": self.positive,
@@ -75,6 +95,7 @@ class _FixedPenalty(Penalised):
         positive: bool = False,
         penalty_weights: Any = None,
         standardize: bool = False,
+        penalty: Penalty | None = None,
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -82,13 +103,14 @@ class _FixedPenalty(Penalised):
         self.positive = positive
         self.penalty_weights = penalty_weights
         self.standardize = standardize
+        self.penalty = penalty
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Solve to rounding error. Only the ratios between the sample weights matter.
 
         Args:
-            X: the predictors, shape (n, p). A frame's column names are kept.
-            y: the outcomes, shape (n,), or (n, 2) for Cox's model.
+            X: the predictors, shape (n, p), dense or sparse. A frame's column names are kept.
+            y: the outcomes, shape (n,); (n, 2) for Cox's model, or (n, k) for ``MultiTask``.
             sample_weight: one for each row, zero or more; by default equal.
             offset: a known term of each row's linear predictor.
 
@@ -117,6 +139,8 @@ class Lasso(Regressor, _FixedPenalty):
         positive: keep every coefficient at or above zero.
         penalty_weights: w. 0 frees a column from the L1 penalty; infinity leaves it out.
         standardize: penalise columns scaled to unit variance. ``coef_`` stays in the units of X.
+        penalty: ``penalties.GroupLasso``, ``MultiTask`` or another, in place of Σ wⱼ|βⱼ|.
+            ``MultiTask`` takes y of shape (n, k), and is scikit-learn's ``MultiTaskLasso``.
         family: "gaussian", "poisson", "cox" or a ``families.Family``, whose mean loss is then used.
 
     Attributes:
@@ -137,6 +161,7 @@ class Lasso(Regressor, _FixedPenalty):
         positive: bool = False,
         penalty_weights: Any = None,
         standardize: bool = False,
+        penalty: Penalty | None = None,
         family: Any = "gaussian",
     ) -> None:
         super().__init__(
@@ -146,6 +171,7 @@ class Lasso(Regressor, _FixedPenalty):
             positive=positive,
             penalty_weights=penalty_weights,
             standardize=standardize,
+            penalty=penalty,
         )
         self.family = family
 
@@ -157,7 +183,7 @@ class LassoClassifier(Classifier, _FixedPenalty):
 
     Args:
         alpha: the penalty, zero or more.
-        l1_ratio, fit_intercept, positive, penalty_weights, standardize: as for ``Lasso``.
+        l1_ratio, fit_intercept, positive, penalty_weights, standardize, penalty: as for ``Lasso``.
 
     Attributes:
         classes_: the labels, sorted. With two, the coefficients raise the odds of the second.
@@ -179,6 +205,7 @@ class LassoClassifier(Classifier, _FixedPenalty):
         positive: bool = False,
         penalty_weights: Any = None,
         standardize: bool = False,
+        penalty: Penalty | None = None,
     ) -> None:
         super().__init__(
             alpha,
@@ -187,4 +214,5 @@ class LassoClassifier(Classifier, _FixedPenalty):
             positive=positive,
             penalty_weights=penalty_weights,
             standardize=standardize,
+            penalty=penalty,
         )

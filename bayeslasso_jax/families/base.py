@@ -34,8 +34,8 @@ class Family(Pytree, abc.ABC):
         is_location: whether the loss depends only on y − eta, so that y may be centred.
         is_least_squares: whether the loss is ½(y − eta)², so that a Gram matrix holds all of X.
         is_convex: whether the loss is convex in eta, as the mode needs.
-        has_intercept, has_independent_rows, has_one_eta_per_row, num_classes: what sets Cox's model
-            and the multinomial apart.
+        has_intercept, has_independent_rows, has_one_eta_per_row, num_classes, is_relative: what
+            sets apart Cox's model, the multinomial and several outcomes.
         positive_parameters: the names of the parameters that must be positive.
         augments_weights: whether ``augment`` also takes ``weights``, the powers of the densities.
         augments_means: whether ``augment`` and ``log_density`` also take a y between the outcomes,
@@ -55,6 +55,7 @@ class Family(Pytree, abc.ABC):
     has_independent_rows: ClassVar[bool] = True
     has_one_eta_per_row: ClassVar[bool] = True
     num_classes: ClassVar[int | None] = None
+    is_relative: ClassVar[bool] = False
     positive_parameters: ClassVar[tuple[str, ...]] = ()
     augments_weights: ClassVar[bool] = False
     augments_means: ClassVar[bool] = False

@@ -11,6 +11,7 @@ from typing import Any
 from jax import Array
 
 from bayeslasso_jax.designs import Design
+from bayeslasso_jax.designs.grams import Gram
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.arrays import pad_to, xp
 from bayeslasso_jax.numerics.pytrees import Pytree
@@ -33,6 +34,10 @@ class Hessian(Pytree, abc.ABC):
         """ZᵀHZ, where Z is the design less ``mean``."""
         return linalg.gram(self.root(design.as_array() - mean))
 
+    def stored_gram(self, design: Design, mean: Array) -> Gram | None:
+        """The same for many products in NumPy, if it is worth forming."""
+        return None
+
     def squared_distance(self, residual: Array, change: Array) -> Array:
         """rᵀH⁻¹r for r = residual + H change, or a bound on it."""
         return xp.where(xp.any(residual != 0), xp.inf, change @ self.times(change))
@@ -44,6 +49,12 @@ class Diagonal(Hessian):
 
     def root(self, columns: Array) -> Array:
         return xp.sqrt(self.diagonal)[:, None] * columns
+
+    def gram(self, design: Design, mean: Array) -> Array:
+        return design.gram(self.diagonal, mean)
+
+    def stored_gram(self, design: Design, mean: Array) -> Gram | None:
+        return design.stored_gram(self.diagonal, mean)
 
     def squared_distance(self, residual: Array, change: Array) -> Array:
         apart = residual + self.diagonal * change

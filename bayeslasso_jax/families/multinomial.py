@@ -35,6 +35,7 @@ class Multinomial(Family):
     outcomes = 'a label 0, 1, 2, ... for family="multinomial"'
     degenerate_outcomes = "no rows of one of the classes"
     has_one_eta_per_row = False
+    is_relative = True
     step_bound = 0.5
 
     def read(self, y: Any, n: int, index: Any, name: str) -> tuple[Any, Family]:
@@ -163,7 +164,7 @@ class _SoftmaxHessian(Hessian):
 
     def gram(self, design: Design, mean: Array) -> Array:
         """Each column acts on one class, so two products over the n rows are enough."""
-        part: Any = design.subset(xp.arange(design.shape[1]))
+        part = design.explicit()  # type: ignore[attr-defined]
         own = self.diagonal.reshape(self.chances.shape).T @ part.classes
         within = part.matrix.T @ (own * part.matrix)
         shared = xp.sqrt(self.weights)[:, None] * (self.chances.T @ part.classes) * part.matrix

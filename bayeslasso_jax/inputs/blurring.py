@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.designs import Design
 from bayeslasso_jax.inputs.labels import Names
 from bayeslasso_jax.numerics.precision import float_dtype
 from bayeslasso_jax.numerics.programs import compiled
@@ -30,7 +31,7 @@ def in_fit(name: str, values: Any, used: Any, names: Names | None = None) -> Any
 
 def in_prediction(name: str, X: Any, coef: Any, names: Names | None = None) -> Any:
     """The same for new rows, in the columns whose rounding would show in the predictions."""
-    if len(X) < _FEWEST_ROWS or not _is_rounded(X):
+    if isinstance(X, Design) or len(X) < _FEWEST_ROWS or not _is_rounded(X):
         return np.False_
     X, coef = (x if is_traced(x) else np.asarray(x) for x in (X, coef))
     effect = abs(coef).reshape(-1, X.shape[1]).max(0)

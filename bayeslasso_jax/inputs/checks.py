@@ -17,7 +17,7 @@ from bayeslasso_jax.numerics.tracing import is_traced
 def as_numeric(name: str, value: Any) -> Any:
     """``value`` as a NumPy or JAX array of real numbers, in whatever precision it has."""
     if scipy.sparse.issparse(value):
-        raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
+        raise ValueError(f"{name} cannot be a sparse matrix here; pass {name}.toarray()")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; drop or fill them")
     try:

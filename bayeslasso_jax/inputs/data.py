@@ -6,8 +6,9 @@ import numpy as np
 from jax import Array
 
 from bayeslasso_jax.designs import Design
+from bayeslasso_jax.designs.sparse import Sparse
 from bayeslasso_jax.families import Family
-from bayeslasso_jax.inputs import blurring, checks, labels
+from bayeslasso_jax.inputs import blurring, checks, labels, sparse
 from bayeslasso_jax.numerics.precision import float_dtype, in_working_precision
 from bayeslasso_jax.numerics.tracing import is_traced
 
@@ -36,8 +37,12 @@ class Data(NamedTuple):
 
 
 def as_matrix(X: Any, name: str = "X", columns: int | None = None) -> Any:
-    X = checks.as_numeric(name, X.as_array() if isinstance(X, Design) else X)
-    if X.ndim != 2 or 0 in X.shape:
+    """An array, or a ``Sparse``."""
+    if sparse.is_sparse(X):
+        X = sparse.read(X, name)
+    else:
+        X = checks.as_numeric(name, X.as_array() if isinstance(X, Design) else X)
+    if len(X.shape) != 2 or 0 in X.shape:
         hint = f"; for one predictor pass {name}[:, None]" if X.ndim == 1 else ""
         raise ValueError(f"{name} must be a non-empty matrix (n, p), but has shape {X.shape}{hint}")
     if columns not in (None, X.shape[1]):
@@ -85,15 +90,11 @@ def as_data(
     ``weights`` are the columns' own, infinite for one that is left out. The family that is returned
     has what it needed to learn from y.
     """
-    if isinstance(X, Design):
-        # The outcome is read as it is beside any other X.
-        data, family = as_data(np.zeros((X.shape[0], 1)), y, family, fit_intercept, None, offset)
-        shift: Any = np.zeros(X.shape[1], data.y.dtype)
-        return data._replace(X=in_working_precision(X), x_shift=shift), family
     names, index = labels.column_names(X), labels.row_index(X, y)
-    X = as_matrix(X)
-    y, family = family.read(labels.match_rows("y", y, index), len(X), index, "y")
-    offset = as_offset(offset, len(X), index, family.num_classes)
+    X = X if isinstance(X, Design) else as_matrix(X)
+    n, p = X.shape
+    y, family = family.read(labels.match_rows("y", y, index), n, index, "y")
+    offset = as_offset(offset, n, index, family.num_classes)
     if offset is not None and family.is_location:
         y = y - 1.0 * offset
     elif offset is not None:
@@ -102,23 +103,28 @@ def as_data(
     may_shift = not is_traced(fit_intercept) and bool(fit_intercept)
     # Beside an intercept only the variation of a column counts.
     centred = fit_intercept != 0
-    used = np.shape(weights) != X.shape[1:] or weights < np.inf
+    used = np.shape(weights) != (p,) or weights < np.inf
 
     def blurs(names: labels.Names | None) -> Any:
         in_y = family.is_location and blurring.in_fit("y", y, centred)
-        if y.ndim == 2:
+        if not family.has_independent_rows:
             # The last column orders the rows, and rounding would tie them.
             in_y = blurring.in_fit("y", y[:, -1], True)
-        return blurring.in_fit("X", X, centred & used, names) | in_y
+        return (
+            np.False_ if isinstance(X, Design) else blurring.in_fit("X", X, centred & used, names)
+        ) | in_y
 
     blurred = blurs(names)
+    if isinstance(X, Sparse):
+        sparse.refuse_blurred(X, centred & used, names)
     X, x_shift = narrow("X", X, may_shift)
     y, y_shift = narrow("y", y, may_shift and family.is_location)
     if is_traced(fit_intercept):
         # No offset could be taken out, so it is this rounding that may have blurred a column.
         blurred = blurs(None)
     offset = offset if offset is None else checks.as_float("offset", offset)
-    return Data(X, y, x_shift, y_shift.sum(), blurred, offset), in_working_precision(family)
+    y_shift = y_shift if family.is_location else y_shift.sum()
+    return Data(X, y, x_shift, y_shift, blurred, offset), in_working_precision(family)
 
 
 def require_something_to_fit(y: Any, weights: Any, family: Family) -> None:
@@ -128,9 +134,11 @@ def require_something_to_fit(y: Any, weights: Any, family: Family) -> None:
             raise ValueError(f"y holds {family.degenerate_outcomes}, so there is nothing to fit")
 
 
-def narrow(name: str, values: Any, may_shift: bool) -> tuple[Array, Any]:
+def narrow(name: str, values: Any, may_shift: bool) -> tuple[Any, Any]:
     """Rounding 1.7e9 ± 100 to float32 would erase it, so a large offset is taken out first."""
     shift = np.zeros(values.shape[1:])
+    if isinstance(values, Design):
+        return in_working_precision(values), checks.as_float(name, shift)
     narrows = float_dtype() == np.float32 and values.dtype != np.float32
     if may_shift and narrows and isinstance(values, np.ndarray) and np.isfinite(values).all():
         rows = values[:: len(values) // 64 + 1].astype(float)

@@ -1,6 +1,6 @@
 """The duality gap: a bound on how far the objective is above its minimum."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -38,7 +38,7 @@ def fit_from_rows(problem: Problem, eta: Array) -> Fit:
     return Fit(loss, problem.design.transpose_times(residual), in_intercept)
 
 
-def fit_from_gram(problem: Problem, gram: Array, coef: Array) -> Fit:
+def fit_from_gram(problem: Problem, gram: Any, coef: Array) -> Fit:
     gradient = problem.null_gradient - coef @ gram
     loss = problem.null_objective - 0.5 * xp.sum(coef * (problem.null_gradient + gradient), -1)
     return Fit(xp.maximum(loss, 0), gradient, xp.zeros_like(loss))
@@ -53,7 +53,7 @@ def violation_ratios(problem: Problem, lams: Array, gradient: Array, slack: Arra
     """Each gradient over its threshold: above 1, a zero coefficient should not be zero."""
     limits = xp.minimum(lams, xp.finfo(lams.dtype).max)[:, None] * problem.penalty_weights
     limits += slack[:, None]
-    ratios = problem.penalty.dual_norm(gradient)
+    ratios = problem.dual_norm(gradient)
     ratios /= limits
     return ratios
 

@@ -17,8 +17,9 @@ from bayeslasso_jax.mode import path
 from bayeslasso_jax.mode.options import read_inputs, takes_options
 from bayeslasso_jax.mode.problem import Inputs
 from bayeslasso_jax.mode.results import Path
+from bayeslasso_jax.mode.runs import lams_at_once
 from bayeslasso_jax.numerics import cores
-from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.arrays import uses_numpy, xp
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled, portable
 from bayeslasso_jax.numerics.tracing import is_traced, runs_in_lockstep
@@ -80,7 +81,7 @@ def cross_validate(
     Each fold is centred and scaled on its own, and keeps lam/n and l2/n fixed.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
         y: the outcomes, shape (n,).
         lams: the penalties. By default glmnet's grid: geometric, down from ``lam_max``.
         num_lams: the length of the default grid.
@@ -207,10 +208,18 @@ def _reweigh(weights: Array, lams: Array, l2: Array, mask: Array) -> tuple[Array
 @portable()
 def _score(inputs: Inputs, fit: Path, mask: Array) -> FoldLosses:
     data, family, total = inputs.data, inputs.family, xp.sum(inputs.sample_weight * mask)
-    eta = as_design(data.X).times(fit.coef.reshape(-1, data.X.shape[1]))
-    eta = (eta + fit.intercept.reshape(-1, 1)).reshape(len(fit.lams), -1)
-    loss = family.bind(data.y, inputs.sample_weight, data.offset_for(family))
-    deviance = 2 * loss.held_out(eta, mask)
+    design, loss = (
+        as_design(data.X),
+        family.bind(data.y, inputs.sample_weight, data.offset_for(family)),
+    )
+
+    def deviances(coef: Array, intercept: Array) -> Array:
+        eta = design.times(coef.reshape(-1, design.shape[1])) + intercept.reshape(-1, 1)
+        return 2 * loss.held_out(eta.reshape(len(coef), -1), mask)
+
+    size = lams_at_once(data.y.size) if uses_numpy() else len(fit.lams)
+    pieces = [slice(k, k + size) for k in range(0, len(fit.lams), size)]
+    deviance = xp.concatenate([deviances(fit.coef[own], fit.intercept[own]) for own in pieces])
     return FoldLosses(deviance / xp.where(total > 0, total, 1), fit.status, total)
 
 

@@ -27,8 +27,8 @@ def lasso(X: Any, y: Any, lam: ArrayLike, *, init: Any = None, **options: Any) -
     raises; under one it follows JAX's precision, and a failure gives NaN and a ``status``.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
+        y: the outcomes, shape (n,); (n, 2) for Cox's model, or (n, k) for ``MultiTask``.
         lam: the penalty, zero or more.
         init: coefficients to start from. They change the time taken, not the answer.
 
@@ -55,8 +55,8 @@ def lam_max(X: Any, y: Any, **options: Any) -> Array:
     where a failure gives NaN.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
+        y: the outcomes, shape (n,); (n, 2) for Cox's model, or (n, k) for ``MultiTask``.
 
     Returns:
         A number.
@@ -89,8 +89,8 @@ def lasso_path(
     ``l2`` may have one value per λ.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
+        y: the outcomes, shape (n,); (n, 2) for Cox's model, or (n, k) for ``MultiTask``.
         lams: the penalties. By default glmnet's grid: geometric, down from ``lam_max``.
         num_lams: the length of the default grid.
         min_ratio: its last value over its first: 1e-4, or 1e-2 if n < p.
@@ -115,8 +115,8 @@ def ridge(X: Any, y: Any, l2: ArrayLike, **options: Any) -> Solution:
     """Minimise ½‖y − c − Xβ‖² + ½ l2 ‖β‖²: the posterior mode and mean under βⱼ ~ N(0, σ²/l2).
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
+        y: the outcomes, shape (n,); (n, 2) for Cox's model, or (n, k) for ``MultiTask``.
         l2: the ridge penalty; it must be positive if p > n.
 
     Returns:
@@ -146,8 +146,8 @@ def relaxed_lasso(
     This is Meinshausen's (2007) relaxed lasso.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
-        y: the outcomes, shape (n,), or (n, 2) for Cox's model.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
+        y: the outcomes, shape (n,); (n, 2) for Cox's model, or (n, k) for ``MultiTask``.
         lam: the penalty that chooses.
         gamma: from 0, the unshrunk refit, to 1, the lasso.
 

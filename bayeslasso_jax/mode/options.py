@@ -7,21 +7,22 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any, ParamSpec, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.designs import Design, as_design
 from bayeslasso_jax.families import Family, get_family
+from bayeslasso_jax.families.outcomes import Outcomes
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.inputs.data import as_data, as_weights, require_something_to_fit
 from bayeslasso_jax.mode.lockstep.solver import Lockstep
 from bayeslasso_jax.mode.problem import Inputs
 from bayeslasso_jax.mode.sequential.solver import Sequential
 from bayeslasso_jax.mode.solver import Solver
-from bayeslasso_jax.numerics.precision import float_dtype, in_working_precision
+from bayeslasso_jax.numerics.precision import float_dtype
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.penalties import L1, Penalty
+from bayeslasso_jax.penalties.group_norm import GroupNorm
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,8 +39,8 @@ OPTIONS = {
     "standardize": "penalise columns scaled to unit variance. The result is in the units of X.",
     "positive": "keep every coefficient at or above zero.",
     "family": '"gaussian", "binomial", "poisson", "multinomial", "cox" or a ``families.Family``.',
-    "penalty": "a ``penalties.Penalty``, in place of lam Σⱼ wⱼ|βⱼ|.",
-    "solver": '"sequential" (L1 only, and faster), "lockstep", or "auto" for the first that fits.',
+    "penalty": "``penalties.GroupLasso``, ``MultiTask`` or another, in place of lam Σⱼ wⱼ|βⱼ|.",
+    "solver": '"sequential" (L1 on a dense X), "lockstep", or "auto" for the first that fits.',
     "tol": "the largest duality gap, over the null objective: 1e-10, or 1e-5 in float32.",
 }
 
@@ -65,7 +66,9 @@ def read_inputs(
     tol: Any = None,
 ) -> Inputs:
     """Check the ``OPTIONS``. X is searched for NaN only after a failure."""
-    family = _read_family(family)
+    if penalty is not None and not isinstance(penalty, Penalty):
+        raise ValueError(f"penalty must be an instance of penalties.Penalty, but it is {penalty!r}")
+    family = _read_family(family, penalty is not None and penalty.ties_outcomes)
     fit_intercept = fit_intercept if family.has_intercept else True
     penalty_weights = labels.match_entries(
         "penalty_weights", penalty_weights, labels.column_names(X)
@@ -74,17 +77,12 @@ def read_inputs(
         penalty_weights = checks.as_numeric("penalty_weights", penalty_weights)
     data, family = as_data(X, y, family, fit_intercept, penalty_weights, offset)
     n, p = data.X.shape
-    if family.num_classes and (penalty is not None or is_traced(positive) or positive):
-        raise ValueError(
-            "With several classes only the differences between their coefficients have a meaning, "
-            "so positive and penalty cannot be used"
-        )
-    penalty = _read_penalty(penalty, positive, labels.column_names(X), p)
+    penalty = _read_penalty(penalty, positive, family, labels.column_names(X), p)
     inputs = Inputs(
         data,
         family,
         penalty,
-        _read_solver(solver, penalty),
+        _read_solver(solver, penalty, as_design(data.X)),
         checks.as_float("l2", l2),
         _weights("penalty_weights", penalty_weights, p),
         as_weights(sample_weight, n, labels.row_index(X, y)),
@@ -100,7 +98,7 @@ def read_inputs(
     return inputs
 
 
-def _read_family(given: str | Family) -> Family:
+def _read_family(given: str | Family, several: bool) -> Family:
     family = get_family(given)
     name = type(family).__name__
     if not family.is_convex:
@@ -113,7 +111,9 @@ def _read_family(given: str | Family) -> Family:
             f"The mode needs a value for {unknown[0]}, as in families.{name}({unknown[0]}=0.5). "
             "sample() can learn it."
         )
-    return family
+    if several and not family.has_independent_rows:
+        raise ValueError(f"MultiTask is not for {name}, which has one outcome")
+    return Outcomes(each=family) if several and family.has_one_eta_per_row else family
 
 
 def _flag(value: Any) -> Any:
@@ -126,38 +126,29 @@ def _weights(name: str, weights: Any, size: int) -> Array:
     return weights
 
 
-def _read_penalty(penalty: Any, positive: Any, names: labels.Names | None, p: int) -> Penalty:
-    if penalty is None:
-        return L1(_flag(positive))
-    if not isinstance(penalty, Penalty):
-        raise ValueError(f"penalty must be an instance of penalties.Penalty, but it is {penalty!r}")
-    if is_traced(positive) or positive:
-        raise ValueError("positive is for the default penalty; make it part of your own penalty")
-
-    def read(part: Any) -> Any:
-        """A list or a Series of parameters becomes an array, in the order of the columns."""
-        if not isinstance(part, list) and labels.entry_names(part) is None:
-            return part
-        name = "the penalty's parameters"
-        return checks.as_numeric(name, labels.match_entries(name, part, names))
-
-    penalty = jax.tree.map(read, penalty, is_leaf=lambda part: isinstance(part, list))
-    penalty = in_working_precision(penalty)
-    moved = penalty.project(jnp.zeros(p))
-    if not is_traced(moved) and np.asarray(moved).any():
+def _read_penalty(
+    penalty: Penalty | None, positive: Any, family: Family, names: labels.Names | None, p: int
+) -> Penalty:
+    bounded = is_traced(positive) or positive
+    if penalty is not None and bounded:
+        raise ValueError("positive is for the default penalty; it cannot be added to another")
+    read = L1(_flag(positive)) if penalty is None else penalty.read(names, p)
+    if family.num_classes and (bounded or not (penalty is None or isinstance(read, GroupNorm))):
         raise ValueError(
-            f"The constraints of {type(penalty).__name__} must allow coefficients of 0"
+            "With several classes only the differences between their coefficients have a meaning, "
+            "so positive cannot be used, nor any penalty but GroupLasso and MultiTask"
         )
-    return penalty
+    return read
 
 
-def _read_solver(name: Any, penalty: Penalty) -> Solver:
+def _read_solver(name: Any, penalty: Penalty, design: Design) -> Solver:
     if name not in (names := ["auto", *_SOLVERS]):
         raise ValueError(f"solver must be one of {names}, but it is {name!r}")
     for key, solver in _SOLVERS.items():
-        if name in ("auto", key) and solver.takes(penalty):
+        if name in ("auto", key) and solver.takes(penalty, design):
             return solver
-    raise ValueError(f'solver={name!r} cannot solve {type(penalty).__name__}; use "auto"')
+    what = "a sparse X" if design.is_sparse else "this penalty"
+    raise ValueError(f'solver={name!r} cannot solve for {what}; use "auto"')
 
 
 def takes_options(fn: Callable[P, R]) -> Callable[P, R]:

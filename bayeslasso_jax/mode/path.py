@@ -9,7 +9,7 @@ from jax import Array
 
 from bayeslasso_jax.designs import Design
 from bayeslasso_jax.families import Cox
-from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.inputs import checks, labels, sparse
 from bayeslasso_jax.mode import survival, working_set
 from bayeslasso_jax.mode.certificate import MOST_EXCUSED, allowance
 from bayeslasso_jax.mode.implicit import with_derivative
@@ -43,7 +43,7 @@ def read_lam(lam: Any) -> Array:
 def raise_for(status: Array, X: Any) -> None:
     """Outside a trace, raise if anything failed, naming the column of X if one is at fault."""
     if not is_traced(status) and np.asarray(status).any():
-        if not isinstance(X, Design):
+        if not (isinstance(X, Design) or sparse.is_sparse(X)):
             checks.require_finite_columns(checks.as_numeric("X", X), labels.column_names(X))
         raise_on_failure(status)
 
@@ -99,8 +99,7 @@ def fit_one(inputs: Inputs, lams: Array, init: Any = None, dense: bool = False) 
 
 
 def _prepare(inputs: Inputs) -> tuple[Problem, Units]:
-    n, p = inputs.data.X.shape
-    problem, units = prepare(inputs, keep_gram=inputs.solver.keeps_gram(n, p, inputs.family))
+    problem, units = prepare(inputs, keep_gram=True)
     if not is_traced(problem.null_objective) and float(problem.null_objective) < 0:
         raise ValueError(
             f"The loss of {type(inputs.family).__name__} is negative; subtract its least value"
@@ -194,11 +193,8 @@ def lam_max(inputs: Inputs, problem: Problem) -> tuple[Array, Array]:
     unpenalised = None
     # With several classes and an offset, the intercepts have yet to be fitted.
     unfitted = inputs.family.num_classes and inputs.data.offset is not None
-    if (
-        unfitted
-        or is_traced(inputs.penalty_weights)
-        or not np.asarray(inputs.penalty_weights).all()
-    ):
+    weights = inputs.penalty.column_weights(inputs.penalty_weights)
+    if unfitted or is_traced(weights) or not np.asarray(weights).all():
         lams, l2 = read_lam(np.inf), inputs.l2.ravel()[0]
         rows = working_set.solve(problem, lams, l2, np.zeros(problem.usable.shape, lams.dtype))
         unpenalised = (lams, l2, rows)
@@ -207,7 +203,7 @@ def lam_max(inputs: Inputs, problem: Problem) -> tuple[Array, Array]:
 
 @portable()
 def _first_entry(problem: Problem, unpenalised: Any) -> tuple[Array, Array]:
-    size, status = problem.penalty.dual_norm(problem.null_gradient), problem.status
+    size, status = problem.dual_norm(problem.null_gradient), problem.status
     if unpenalised is not None:
         lams, l2, rows = unpenalised
         coef, intercept = with_derivative((problem, lams, l2), rows.coef, rows.intercept)
@@ -216,7 +212,7 @@ def _first_entry(problem: Problem, unpenalised: Any) -> tuple[Array, Array]:
         )
         # The free columns are fitted only to rounding, which must not decide that another enters.
         margin = 2 * allowance(problem, rows.coef[0], rows.intercept[0]) * xp.any(rows.coef != 0)
-        size = problem.penalty.dual_norm(gradient) + stop_gradient(margin) * problem.usable
+        size = problem.dual_norm(gradient) + stop_gradient(margin) * problem.usable
         status = rows.status[0]
     penalised = problem.penalty_weights > 0
     entry = xp.where(penalised, size, 0) / xp.where(penalised, problem.penalty_weights, 1)

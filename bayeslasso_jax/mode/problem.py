@@ -41,6 +41,8 @@ class Problem(NamedTuple):
     loss: Loss
     mass: Array
     """The squared norm of a column of ones, where that of a column of Z is 1."""
+    epsilon: Array
+    """The relative error of a product with Z."""
     offset_size: Array
     """The length of the offset, in the units of a coefficient."""
     penalty_weights: Array
@@ -57,8 +59,8 @@ class Problem(NamedTuple):
     tol: Array
     status: Array
     """OK, or what is wrong with the inputs."""
-    gram: Array | None = None
-    """The Hessian of least squares, if it is kept. It has no derivative of its own."""
+    gram: Any = None
+    """The Hessian of least squares, in the solver's own form, if kept. It has no derivative."""
 
     @property
     def family(self) -> Family:
@@ -84,21 +86,26 @@ class Problem(NamedTuple):
         largest = xp.finfo(self.ridge.dtype).max
         return xp.minimum(xp.minimum(lam, largest)[..., None] * self.penalty_weights, largest)
 
+    def dual_norm(self, gradient: Array) -> Array:
+        """For each column, the least threshold that holds it at zero."""
+        return self.penalty.weighted_dual_norm(gradient, self.penalty_weights)
+
     def linear_predictor(self, coef: Array, intercept: Array) -> Array:
         return self.design.times(coef) + intercept[..., None]
 
     def rounding(self, coef: Array, intercept: Array) -> Array:
         """The size of the rounding error in one entry of the gradient at this point."""
         fitted = xp.sum(abs(coef), -1) + abs(intercept) * xp.sqrt(self.mass) + self.offset_size
-        return xp.finfo(coef.dtype).eps * (xp.sqrt(2 * self.null_objective) + fitted)
+        return self.epsilon * (xp.sqrt(2 * self.null_objective) + fitted)
 
     def damping(self, hessian: Hessian) -> Array:
         """The share of ``rounding`` that is left where the loss is nearly flat."""
         return xp.minimum(xp.sqrt(4 * xp.sum(hessian.diagonal) / self.mass), 1)
 
     def columns(self, members: Array) -> "Problem":
-        """The problem with every other coefficient held at zero, for a penalty without arrays."""
+        """The problem with every other coefficient held at zero, for a ``BuiltIn`` penalty."""
         return self._replace(
+            penalty=self.penalty.columns(members),
             design=self.design.subset(members),
             penalty_weights=self.penalty_weights[members],
             ridge=self.ridge[members],
@@ -153,6 +160,7 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
     """Centre and normalise, always. ``standardize`` changes only what the penalty measures."""
     data, family, weights = inputs.data, inputs.family, inputs.sample_weight
     total, offset = xp.sum(weights), data.offset_for(family)
+    penalty_weights = inputs.penalty.column_weights(inputs.penalty_weights)
     y, y_mean = data.y, xp.zeros_like(total)
     if family.is_location:
         y, y_mean = centre(y, weights, inputs.fit_intercept)
@@ -171,10 +179,10 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
         # Without an intercept the null model can lie far below the counts that will be fitted.
         unexplained = xp.where(inputs.fit_intercept, 0, stop_gradient(loss.residual(null_eta)))
         curvature = xp.maximum(curvature, unexplained)
-    steepness = stop_gradient(xp.sum(curvature) / total)
+    steepness = stop_gradient(xp.sum(curvature) / xp.sum(loss.per_entry(weights)))
     steepness = xp.where(steepness > 2, steepness, 1)
     design, x_mean, x_norm, usable = as_design(data.X).standardised(
-        steepness * weights, inputs.fit_intercept, inputs.penalty_weights < xp.inf
+        steepness * weights, inputs.fit_intercept, penalty_weights < xp.inf
     )
     mass = steepness * total
     per_unit = xp.where(inputs.standardize, 1 / xp.sqrt(mass), 1 / x_norm)
@@ -182,8 +190,9 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
     valid = (
         xp.isfinite(null_objective + xp.sum(x_norm))
         & ((null_objective > limits.tiny / limits.eps**2) | ~xp.any(weights * y.T != 0))
-        & xp.all(family.admits(data.y) & (weights >= 0))
-        & xp.all(inputs.penalty_weights >= 0)
+        & xp.all(family.admits(data.y))
+        & xp.all(weights >= 0)
+        & xp.all(penalty_weights >= 0)
         & (total > 0)
         & xp.all(xp.array([1.0, *family.fixed_numbers()]) > 0)
         & ~family.is_degenerate(data.y, weights)
@@ -194,9 +203,9 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
         design=design,
         loss=loss,
         mass=mass,
+        epsilon=xp.asarray(limits.eps * design.error_growth, y.dtype),
         offset_size=stop_gradient(offset_size + xp.zeros_like(mass)),
-        penalty_weights=xp.where(inputs.penalty_weights < xp.inf, inputs.penalty_weights, 1)
-        * per_unit,
+        penalty_weights=xp.where(penalty_weights < xp.inf, penalty_weights, 1) * per_unit,
         ridge=xp.minimum(per_unit, limits.max**0.5 / 2) ** 2,
         usable=usable,
         penalty=inputs.penalty.in_units(per_unit),
@@ -212,5 +221,5 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
     if family.num_classes:
         problem, units = classes.widen(problem, units, inputs.fit_intercept)
     gradient = problem.design.transpose_times(loss.residual(null_eta))
-    gram = problem.form_gram() if keep_gram else None
+    gram = problem.solver.gram_to_keep(problem) if keep_gram else None
     return problem._replace(null_gradient=gradient, gram=gram), units

@@ -7,10 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.designs import Design, as_design
+from bayeslasso_jax.designs.dense import Dense
 from bayeslasso_jax.inputs import blurring, labels
 from bayeslasso_jax.inputs.data import as_matrix, as_offset, narrow, require_offset_if
 from bayeslasso_jax.mode.survival import Baseline
 from bayeslasso_jax.numerics import compensated, precision
+from bayeslasso_jax.numerics.arrays import in_numpy
 from bayeslasso_jax.numerics.precision import float_dtype
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import Status
@@ -128,7 +131,9 @@ class _Linear:
             coef, intercept = (
                 np.asarray(a, float) + np.asarray(b) for a, b in zip(own, lost, strict=True)
             )
-            return coef @ np.asarray(X, float).T + intercept[..., None]
+            with in_numpy():
+                rows = X if isinstance(X, Design) else Dense(np.asarray(X, float))
+                return rows.times(coef) + intercept[..., None]
         rows, origin = narrow("X", X, may_shift=True)
         return _predict(rows, origin if origin.any() else None, own, lost, blurred)
 
@@ -141,7 +146,7 @@ def _predict(rows: Array, origin: Any, fit: Remainder, lost: Remainder, blurred:
     if origin is not None:
         small = lost.intercept + jnp.broadcast_to(lost.coef, coef.shape) @ origin
         intercept, _ = compensated.dot(fit.coef, origin, fit.intercept, small)
-    return jnp.where(blurred, jnp.nan, coef @ rows.T + intercept[..., None])
+    return jnp.where(blurred, jnp.nan, as_design(rows).times(coef) + intercept[..., None])
 
 
 class _SolutionFields(NamedTuple):
@@ -165,8 +170,8 @@ class Solution(_Linear, _SolutionFields):
     """A minimiser and its certificate.
 
     Attributes:
-        coef, intercept: in the units of X and y. The zeros are exact. With k classes their
-            shapes are (k, p) and (k,).
+        coef, intercept: in the units of X and y. The zeros are exact. With k classes or
+            outcomes their shapes are (k, p) and (k,).
         gap: the duality gap, which bounds the objective's distance from its minimum.
         converged: whether the gap is within ``tol``.
         status: a ``Status``. Under a trace, anything but OK comes with NaN.

@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayeslasso_jax.designs.grams import Gram
 from bayeslasso_jax.mode.certificate import certify, fit_from_gram, fit_from_rows
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.solver import Parameters, Run, Span
-from bayeslasso_jax.numerics.arrays import pad_to, rows_at, uses_numpy
+from bayeslasso_jax.numerics.arrays import pad_to, rows_at, uses_numpy, xp
 from bayeslasso_jax.numerics.programs import compiled
 
 _LAMS_AT_ONCE = 120
 _CERTIFIED_AT_ONCE = 12
+_RESIDUALS_AT_ONCE = 2**21
 
 
 class Certified(NamedTuple):
@@ -42,6 +44,10 @@ def solve(
     span = first, np.int32(count)
     if not uses_numpy():
         return _certify(part, lams, l2, part.solver.run(parameters, span, coef, intercept, dual))
+    if part.solver.is_portable:
+        return _certify_in_pieces(
+            part, lams, l2, part.solver.run(parameters, span, coef, intercept, dual)
+        )
     rows, size = part.solver.padded_shape(n, p, part.family, dual)
     part = (part if rows else part.without_rows()).padded(rows, size)
     lams, span = pad_to(lams, _LAMS_AT_ONCE), (np.int32(first), span[1])
@@ -73,14 +79,28 @@ def _solve_padded(
     return lax.fori_loop(0, -(-span[1] // _CERTIFIED_AT_ONCE), fill, blank)
 
 
+def _certify_in_pieces(part: Problem, lams: Array, l2: Array, run: Run) -> Certified:
+    """In NumPy. Each λ needs a residual, and those of a whole path may be far larger than X."""
+    size = lams_at_once(len(part.weights))
+    pieces = [
+        _certify(part, lams[k : k + size], l2, Run(*(x[k : k + size] for x in run)))
+        for k in range(0, len(lams), size)
+    ]
+    return jax.tree.map(lambda *fields: np.concatenate(fields), *pieces)
+
+
+def lams_at_once(n: int) -> int:
+    return max(_RESIDUALS_AT_ONCE // n, 1)
+
+
 def _certify(part: Problem, lams: Array, l2: Array, run: Run) -> Certified:
     coef, intercept, unbounded = run
     # At a λ where a variable is just entering, rounding must not decide that it has.
-    effect = jnp.abs(coef) * (1 + l2 * part.ridge)
+    effect = abs(coef) * (1 + l2 * part.ridge)
     negligible = effect <= 4 * part.rounding(coef, intercept)[:, None]
-    coef = jnp.where(negligible & (part.thresholds(lams) > 0), 0, coef)
+    coef = xp.where(negligible & (part.thresholds(lams) > 0), 0, coef)
     n, p = part.design.shape
-    if part.gram is not None and not 0 < n < p:
+    if isinstance(part.gram, Gram) or (part.gram is not None and not 0 < n < p):
         fit = fit_from_gram(part, part.gram, coef)
     else:
         fit = fit_from_rows(part, part.linear_predictor(coef, intercept))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
+from bayeslasso_jax.designs import Design
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.mode.problem import Problem, Units
 from bayeslasso_jax.numerics.pytrees import Pytree
@@ -53,17 +54,21 @@ class Guess(NamedTuple):
 class Solver(Pytree, abc.ABC):
     uses_gram: ClassVar[bool] = False
     """Whether it solves least squares from the working set's Gram matrix."""
+    lams_per_round: ClassVar[int] = 20
+    """How many λs are solved on a working set before they are checked against all the columns."""
+    is_portable: ClassVar[bool] = False
+    """Whether ``run`` is written for ``xp``, so that a direct call compiles nothing."""
 
     @abc.abstractmethod
-    def takes(self, penalty: Penalty) -> bool: ...
+    def takes(self, penalty: Penalty, design: Design) -> bool: ...
 
     @abc.abstractmethod
-    def ladder(self, n: int, p: int, family: Family) -> list[Rung]:
+    def ladder(self, problem: Problem) -> list[Rung]:
         """The sizes through which the working set grows. The last is p."""
 
-    def keeps_gram(self, n: int, p: int, family: Family) -> bool:
-        """Whether all the columns go in one Gram matrix, which the derivatives can use too."""
-        return False
+    @abc.abstractmethod
+    def gram_to_keep(self, problem: Problem) -> Any:
+        """The Gram matrix of all the columns, if least squares is best solved from that."""
 
     def padded_shape(self, n: int, p: int, family: Family, dual: bool) -> tuple[int, int]:
         """The program that serves a working set. With no rows, it is given the Gram matrix."""

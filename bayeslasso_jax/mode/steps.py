@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from bayeslasso_jax.families.losses import Hessian
 from bayeslasso_jax.mode.problem import Problem
+from bayeslasso_jax.numerics.arrays import while_loop, xp
 
 MAX_STEPS = 200
 SAFE = 0.5
@@ -24,9 +24,9 @@ class Step(NamedTuple):
 def profile(problem: Problem, hessian: Hessian) -> tuple[Array, Array]:
     """To profile out the intercept: the columns' means under the curvature, and its total."""
     curvature = hessian.diagonal
-    mass = jnp.maximum(jnp.sum(curvature, -1), jnp.finfo(curvature.dtype).tiny)
+    mass = xp.maximum(xp.sum(curvature, -1), xp.finfo(curvature.dtype).tiny)
     mean = problem.design.transpose_times(curvature) / mass[..., None]
-    return jnp.where(problem.fit_intercept, mean, 0), mass
+    return xp.where(problem.fit_intercept, mean, 0), mass
 
 
 def weighted_design(problem: Problem, hessian: Hessian) -> tuple[Array, Array, Array]:
@@ -37,7 +37,7 @@ def weighted_design(problem: Problem, hessian: Hessian) -> tuple[Array, Array, A
 
 def distance(problem: Problem, change: Array) -> Array:
     """Over this change in eta, the curvature changes by at most a factor of e to the distance."""
-    largest = jnp.max(jnp.where(problem.weights > 0, jnp.abs(change), 0))
+    largest = xp.max(xp.where(problem.weights > 0, xp.abs(change), 0))
     return largest / min(problem.family.step_bound, 1)
 
 
@@ -54,11 +54,11 @@ def step_length(
 
     def backtrack(trial: tuple[Array, Array]) -> tuple[Array, Array]:
         worse = ~(objective(trial[0]) < objective(0.0))
-        length = jnp.where(worse, trial[0] / 2, trial[0])
+        length = xp.where(worse, trial[0] / 2, trial[0])
         return length, worse & (length * size > SAFE)
 
-    trial = (jnp.ones((), coef.dtype), (size > SAFE) & jnp.isfinite(size))
-    return lax.while_loop(lambda trial: trial[1], backtrack, trial)[0]
+    trial = (xp.ones((), coef.dtype), (size > SAFE) & xp.isfinite(size))
+    return while_loop(lambda trial: trial[1], backtrack, trial)[0]
 
 
 def is_unfinished(
@@ -66,9 +66,9 @@ def is_unfinished(
 ) -> Array:
     """Whether gradient is left, now that eta has moved ``from_model`` where the model was built."""
     # The curvature-weighted length of the step is about the gradient that it removed.
-    removed = jnp.sqrt(jnp.abs(step.eta @ hessian.times(step.eta)))
-    left = removed * jnp.minimum(distance(problem, from_model), 1)
-    flat = removed**2 < jnp.finfo(removed.dtype).eps * problem.null_objective
+    removed = xp.sqrt(xp.abs(step.eta @ hessian.times(step.eta)))
+    left = removed * xp.minimum(distance(problem, from_model), 1)
+    flat = removed**2 < xp.finfo(removed.dtype).eps * problem.null_objective
     return (left > 8 * rounding) & ~(flat & (distance(problem, step.eta) > SAFE))
 
 
@@ -78,4 +78,12 @@ def is_unbounded(problem: Problem, thresholds: Array, ridge: Array, step: Step) 
     direction = problem.linear_predictor(step.coef * free, step.intercept)
     most, least = problem.loss.recession(direction)
     long = most > min(problem.family.step_bound, 1) * SAFE / 2
-    return long & (least >= -(jnp.finfo(most.dtype).eps ** 0.4) * most)
+    return long & (least >= -(xp.finfo(most.dtype).eps ** 0.4) * most)
+
+
+def reach(lams: Array, first: Array) -> Array:
+    """How far to go on along the line through the last two solutions; 0 unless the λs are close."""
+    strides = xp.log(xp.roll(lams, 1) / lams)
+    ratio = strides / xp.roll(strides, 1)
+    known = xp.arange(len(lams)) >= first + 2
+    return xp.where(known & (ratio > 0) & (ratio < 2) & (strides < 0.35), ratio, 0)

@@ -11,9 +11,7 @@ import numpy as np
 from jax import Array
 
 from bayeslasso_jax.mode import runs
-from bayeslasso_jax.mode.certificate import (
-    violation_ratios,
-)
+from bayeslasso_jax.mode.certificate import violation_ratios
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.solver import CROWDED, Guess, Rows, Rung
 from bayeslasso_jax.numerics import arrays
@@ -21,8 +19,6 @@ from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import Status
 from bayeslasso_jax.numerics.tracing import is_traced, one_at_a_time_on_cpu
-
-_LAMS_PER_ROUND = 20
 
 _PATIENCE = 200
 """Rounds allowed for one λ. One that finds no new column to blame counts as ``_STALL`` of them."""
@@ -40,7 +36,7 @@ class _Progress(NamedTuple):
 
 def solve(problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False) -> Rows:
     """Solve at every λ. Outside a trace, only the rungs that are reached are compiled."""
-    rungs = problem.solver.ladder(*problem.design.shape, problem.family)
+    rungs = problem.solver.ladder(problem)
     progress = None
     for rung in rungs[-1:] if dense else rungs:
         progress = _climb(problem, lams, l2, init, progress, rung=rung)
@@ -83,7 +79,7 @@ def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
     allowed = problem.usable & xp.isfinite(init) & (xp.count_nonzero(init) <= len(problem.weights))
     coef = problem.penalty.project(xp.where(allowed, init, 0))
     blank = xp.zeros((len(lams), len(coef)), coef.dtype)
-    entry = problem.penalty.dual_norm(problem.null_gradient) / (problem.penalty_weights + 1e-30)
+    entry = problem.dual_norm(problem.null_gradient) / (problem.penalty_weights + 1e-30)
     entry = xp.where((problem.penalty_weights == 0) & problem.usable, xp.inf, entry)
     return _Progress(
         rows=Rows(blank, xp.zeros_like(lams), xp.zeros_like(lams), status),
@@ -110,7 +106,7 @@ def _adopt(guess: Guess, progress: _Progress) -> _Progress:
 def _round(problem: Problem, lams: Array, l2: Array, progress: _Progress, rung: Rung) -> _Progress:
     p, total = problem.design.shape[1], len(lams)
     whole = rung.size == p
-    most = runs.longest(total) if whole else _LAMS_PER_ROUND
+    most = runs.longest(total) if whole else problem.solver.lams_per_round
     # A tableau serves one value of l2, so a path along which l2 changes goes one λ at a time.
     offset, length = arrays.window(progress.done, 1 if l2.ndim else most, total)
     first, row = progress.done - offset, xp.arange(length, dtype=np.int32)
@@ -120,7 +116,7 @@ def _round(problem: Problem, lams: Array, l2: Array, progress: _Progress, rung: 
         part, start = problem, progress.coef
     else:
         priority = xp.where(progress.coef != 0, xp.inf, progress.priority)
-        members = arrays.top_indices(priority, rung.size)
+        members = problem.penalty.with_companions(arrays.top_indices(priority, rung.size))
         part, start = problem.columns(members), progress.coef[members]
     own, intercept, unbounded, gap, holds, slack = runs.solve(
         (part, lams, l2), first, start, progress.intercept, rung.dual

@@ -5,6 +5,7 @@ where no shape has to be compiled.
 """
 
 import contextvars
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -54,6 +55,31 @@ def while_loop(condition: Callable[[S], Any], body: Callable[[S], S], state: S) 
     while condition(state):
         state = body(state)
     return state
+
+
+def select(flag: Any, if_true: S, if_false: S) -> S:
+    """One of two trees."""
+    if uses_numpy():
+        return if_true if flag else if_false
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
+
+
+def for_each(fn: Callable[..., Any], *stacks: Any) -> Any:
+    """``fn`` along the first axis of its arguments. It returns one array."""
+    if uses_numpy():
+        return np.stack([fn(*members) for members in zip(*stacks, strict=True)])
+    return jax.vmap(fn)(*stacks)
+
+
+def sum_by(values: Any, index: Any, count: int) -> Any:
+    """Along the last axis, the sum of the values that have each index from 0 to ``count`` − 1."""
+    if uses_numpy() and values.ndim == 1 and values.size:
+        return np.bincount(index, values, count)
+    shape = (*values.shape[:-1], count)
+    if not uses_numpy():
+        return jnp.zeros(shape, values.dtype).at[..., index].add(values)
+    index = (index + count * np.arange(math.prod(shape[:-1]))[:, None]).ravel()
+    return np.bincount(index, values.ravel(), math.prod(shape)).astype(float).reshape(shape)
 
 
 def sigmoid(x: Any) -> Any:

@@ -2,13 +2,18 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.precision import in_working_precision
 from bayeslasso_jax.numerics.pytrees import Pytree
+from bayeslasso_jax.numerics.tracing import is_traced
 
 
 class Penalty(Pytree, abc.ABC):
@@ -19,6 +24,9 @@ class Penalty(Pytree, abc.ABC):
     it the set of active coefficients, comes from differentiating ``prox``. Annotated attributes are
     parameters: they are set by the constructor, traced, and can be differentiated.
     """
+
+    ties_outcomes: ClassVar[bool] = False
+    """Whether y has a column for each of several outcomes."""
 
     @abc.abstractmethod
     def value(self, coef: Array, thresholds: Array) -> Array:
@@ -34,6 +42,10 @@ class Penalty(Pytree, abc.ABC):
 
         The gradient points downhill.
         """
+
+    def weighted_dual_norm(self, gradient: Array, weights: Array) -> Array:
+        """The same, where the thresholds keep the proportions of the penalty weights."""
+        return self.dual_norm(gradient)
 
     def conjugate(self, gradient: Array, thresholds: Array) -> Array:
         """The greatest gradient · coef − value within the constraints; it may be infinite.
@@ -72,12 +84,69 @@ class Penalty(Pytree, abc.ABC):
         """``coef`` is a solution over its columns' ``norms``. Undo any overshoot from rounding."""
         return coef
 
+    def read(self, names: labels.Names | None, p: int) -> "Penalty":
+        """The penalty that is solved for these columns, checked and in the working precision."""
+
+        def read(part: Any) -> Any:
+            """A list or a Series of parameters becomes an array, in the order of the columns."""
+            if not isinstance(part, list) and labels.entry_names(part) is None:
+                return part
+            name = "the penalty's parameters"
+            return checks.as_numeric(name, labels.match_entries(name, part, names))
+
+        penalty = jax.tree.map(read, self, is_leaf=lambda part: isinstance(part, list))
+        penalty = in_working_precision(penalty)
+        moved = penalty.project(jnp.zeros(p))
+        if not is_traced(moved) and np.asarray(moved).any():
+            raise ValueError(
+                f"The constraints of {type(self).__name__} must allow coefficients of 0"
+            )
+        return penalty
+
+    def column_weights(self, penalty_weights: Any) -> Any:
+        """The caller's weights, times any of the penalty's own."""
+        return penalty_weights
+
     def in_units(self, units: Array) -> "Penalty":
         """The penalty of ``units * coef``, for thresholds that are multiplied by ``units`` too.
 
         The result also takes stacks of vectors.
         """
         return _Rescaled(self, units)
+
+
+class Curvature(NamedTuple):
+    """The Hessian of a sum of norms: D^½ (I − Σ_g u_g u_gᵀ) D^½, each u_g being of length 1."""
+
+    diagonal: np.ndarray
+    direction: np.ndarray
+    index: np.ndarray
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        radial = np.sqrt(self.diagonal) * self.direction
+        return (
+            self.diagonal * vector - radial * np.bincount(self.index, radial * vector)[self.index]
+        )
+
+
+class BuiltIn(Penalty, abc.ABC):
+    """One of ours. It is written for ``xp`` and for stacks, and can be solved on some columns."""
+
+    @abc.abstractmethod
+    def columns(self, members: Any) -> "BuiltIn":
+        """The penalty with every other coefficient held at zero."""
+
+    def with_companions(self, members: Any) -> Any:
+        """These columns, and all that enter together with them."""
+        return members
+
+    def curvature(self, coef: Any, thresholds: Any) -> Curvature | None:
+        """In NumPy, where no coefficient is zero. None stands for a Hessian of zero."""
+        return None
+
+    def by_class(self, k: int) -> "BuiltIn":
+        """For the columns of ``designs.ByClass``."""
+        return self
 
 
 class _Rescaled(Penalty):

@@ -5,10 +5,10 @@ from typing import Any
 from jax import Array
 
 from bayeslasso_jax.numerics.arrays import uses_numpy, xp
-from bayeslasso_jax.penalties.base import Penalty
+from bayeslasso_jax.penalties.base import BuiltIn, Penalty
 
 
-class L1(Penalty):
+class L1(BuiltIn):
     """lam Σⱼ wⱼ|βⱼ|, the default.
 
     Args:
@@ -39,6 +39,14 @@ class L1(Penalty):
         """Summed column by column, so that no error cancels another."""
         shrink = 1 / xp.maximum(xp.max(self.dual_norm(gradient) / (thresholds + slack), -1), 1)
         return shrink, xp.sum(abs(thresholds * abs(coef) - shrink[..., None] * gradient * coef), -1)
+
+    def project(self, coef: Array) -> Array:
+        if type(self) is not L1:
+            return super().project(coef)
+        return xp.where(self.positive & (coef < 0), 0, coef)
+
+    def columns(self, members: Any) -> BuiltIn:
+        return self
 
     def in_units(self, units: Array) -> Penalty:
         """The thresholds carry the units, unless a subclass has added something that does not."""

@@ -1,5 +1,6 @@
 """``sample``: from data and a prior to posterior draws."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +14,12 @@ from bayeslasso_jax.numerics import precision
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced
-from bayeslasso_jax.posterior.density.request import Request, read_request
+from bayeslasso_jax.posterior.density.request import SMALL_SPARSE, Request, read_request
 from bayeslasso_jax.posterior.density.target import Target, prepare
 from bayeslasso_jax.posterior.density.whitening import NEEDS_GIBBS
+from bayeslasso_jax.posterior.gibbs.indicators import room_beside_sparse
 from bayeslasso_jax.posterior.gibbs.strategies import read_strategy
+from bayeslasso_jax.posterior.questions.on_host import host_matrix
 from bayeslasso_jax.posterior.result import Model, Posterior, collect
 from bayeslasso_jax.posterior.sampling import driver
 from bayeslasso_jax.posterior.sampling.methods import ByGibbs, ByNuts, Method
@@ -57,7 +60,7 @@ def sample(
 
     Args:
         key: a JAX random key.
-        X: the predictors, shape (n, p). A frame's column names are kept.
+        X: the predictors, shape (n, p), dense or sparse. A frame's column names are kept.
         y: the outcomes, shape (n,), or (n, 2) for Cox's model.
         prior: one of ``priors``. The default is free of units: ``priors.Laplace()`` for up to 15
             columns with over twice as many rows, and otherwise ``priors.LaplacePlusSparse()``.
@@ -76,8 +79,9 @@ def sample(
         num_samples: draws kept from each chain.
         thin: sweeps per draw kept; by default 1, but 4 of the cheap "coordinate" sweeps, and 2
             "kernel" sweeps for other than Gaussian; and three times that for the horseshoe.
-        strategy: how Gibbs draws β: "gram" (a p × p factorisation), "kernel" (n × n) or
-            "coordinate" (none). By default it is chosen from n and p.
+        strategy: how Gibbs draws β: "gram" (a p × p factorisation), "kernel" (n × n),
+            "coordinate" or "iterative" (none). By default it is chosen from n and p, and is
+            "iterative" for a large sparse X.
         target_accept: the acceptance rate that NUTS tunes to; higher means smaller steps.
         keep_local_scales: also store each coefficient's latent scale.
         progress: show a progress bar; None shows one only on a terminal.
@@ -102,7 +106,10 @@ def sample(
         checks.require_count(name, value, least)
     key = checks.as_key(key)
     names = labels.read_names("feature_names", feature_names, labels.column_names(X))
-    request = read_request(X, y, prior, sigma2, family, fit_intercept, names, offset, sample_weight)
+    expanded = 0 if strategy == "iterative" else SMALL_SPARSE
+    request = read_request(
+        X, y, prior, sigma2, family, fit_intercept, names, offset, sample_weight, expanded
+    )
     request = refuse_derivatives(request)
     shape = request.data.X.shape
     kind = _read_method(
@@ -125,16 +132,16 @@ def refit(posterior: Posterior, num_samples: int, kept: np.ndarray) -> Posterior
     A small problem keeps its padded shape and its chains, so that nothing is compiled again.
     """
     data, family, prior, noise, layout, weights = precision.on_host(posterior.model.request)
-    X, by_row = np.asarray(data.X, np.float64), (data.y, data.offset_for(family), weights)
+    X, by_row = host_matrix(data.X), (data.y, data.offset_for(family), weights)
     y, offset, weights = jax.tree.map(lambda x: np.asarray(x, np.float64)[kept], by_row)
     y, family = family.unread(y)
-    small, num_warmup = X.size <= _SMALL, min(num_samples, 250)
+    small, num_warmup = math.prod(X.shape) <= _SMALL, min(num_samples, 250)
     chains = min(max(len(posterior.coef), 2), 4) if small else 2
     lengths = Lengths(chains, num_warmup, -(-2 * num_samples // chains), None)
     with precision.direct_call():
         key = jax.random.fold_in(posterior.chains.keys[0], 2**31 + np.argmin(kept))
         model = prior, noise, family, layout.centred
-        request = read_request(X[kept], y, *model, posterior.names, offset, weights)
+        request = read_request(X[kept], y, *model, posterior.names, offset, weights, SMALL_SPARSE)
         shape = X.shape if small else request.data.X.shape
         kind = _read_method(None, request, shape, None, None, num_warmup, False)
         rows = len(posterior.chains.sampler.target.y) if small else 0
@@ -154,7 +161,12 @@ def _run(
     (n, p), (num_chains, num_warmup, num_samples, thin) = request.data.X.shape, lengths
     thin = thin or kind.default_thin(request.family, request.prior)
     # A sparse prior's chain also holds a whitened copy of X, and rows of XᵀX.
-    held = 2 * min(n, p) * p * isinstance(request.prior, SparsePrior)
+    held = (
+        2
+        * min(room_beside_sparse(n, p) if request.is_sparse else n, p)
+        * p
+        * isinstance(request.prior, SparsePrior)
+    )
     working = num_chains * (4 * kind.side(n, p) ** 2 + held)
     driver.require_room(num_chains * num_samples, (1 + keep_local_scales) * p + 4, working)
 
@@ -182,9 +194,9 @@ def _read_method(
     num_warmup: int,
     keep_local_scales: bool,
 ) -> Method:
-    (n, p), family = shape, request.family
+    n, p = shape
     if method is None:
-        method = "gibbs" if family.suits_gibbs(request.weighted) or strategy else "nuts"
+        method = "gibbs" if request.suits_gibbs or strategy else "nuts"
     if method == "gibbs" and target_accept is None:
         return ByGibbs(read_strategy(strategy, n, p, request), num_warmup)
     if method != "nuts" or strategy is not None:

@@ -19,6 +19,7 @@ from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_fai
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.posterior.density.request import Request
 from bayeslasso_jax.posterior.density.target import Coordinates, prepare
+from bayeslasso_jax.posterior.gibbs.indicators import room_beside_sparse
 from bayeslasso_jax.posterior.questions import (
     evidence,
     explained,
@@ -31,6 +32,7 @@ from bayeslasso_jax.posterior.questions import (
 )
 from bayeslasso_jax.posterior.questions.credible_sets import credible_sets
 from bayeslasso_jax.posterior.questions.draws import Draws, Quantities, interval_ends
+from bayeslasso_jax.posterior.questions.group_scales import group_scales
 from bayeslasso_jax.posterior.questions.summary import (
     Summary,
     Trouble,
@@ -77,7 +79,7 @@ class Posterior:
         status: a ``Status``. Under a trace, anything but OK comes with NaN.
         latent: by name, any extra draws. The sparse priors give
             ``included`` and ``share``, and ``LaplacePlusSparse`` also ``slab_scale``. A family's
-            learned ``dispersion`` or ``df`` is here too.
+            learned ``dispersion`` or ``df`` is here too, and so are a prior's ``group_factors``.
         names: the columns' names, or None.
         thin: sweeps per draw.
         model, shifted_intercept, chains, remainders: internal; what the methods work from.
@@ -102,7 +104,7 @@ class Posterior:
     @property
     def prior(self) -> Prior:
         """The prior, with its defaults filled in."""
-        return self.model.prior.replace(names=self.names)
+        return self.model.prior.labelled(self.names)
 
     @property
     def data(self) -> Data:
@@ -134,15 +136,31 @@ class Posterior:
         draws = np.asarray(getattr(self, name), np.float64)
         return draws + np.asarray(self.remainders[name]) if name in self.remainders else draws
 
-    def scalars(self) -> dict[str, np.ndarray]:
-        """The intercept, sigma, the scale and the family's parameters, where they were sampled."""
+    def scalars(self, groups: bool = True) -> dict[str, np.ndarray]:
+        """The intercept, sigma, the scales and the family's parameters, where they were sampled."""
         sampled = {
             "intercept": self.model.coordinates.layout.fit_intercept,
             "sigma": self.chains.sampler.target.noise.known is None,
             "scale": self.prior.learns_scale,
         }
         own = {name: self.unrounded(name) for name, wanted in sampled.items() if wanted}
+        if groups and self.prior.groups is not None:
+            own |= {f"scale[{label}]": x for label, x in self.group_scales().items()}
         return own | self.family_parameters()
+
+    def group_scales(self) -> dict[Any, np.ndarray]:
+        """For a prior with groups, the scale of each group's coefficients in the units of X and y.
+
+        Under ``priors.Gaussian``, that of a factor's levels is the sd of its random intercepts.
+        Where a group's columns have different weights, it is for their geometric mean.
+
+        Returns:
+            By label, draws with axes [chain, draw].
+        """
+        self._require_single()
+        return group_scales(
+            self.prior, self.unrounded("scale"), self.unrounded("sigma"), self.latent
+        )
 
     def family_parameters(self) -> dict[str, np.ndarray]:
         names = self.model.request.family.hyperpriors()
@@ -255,6 +273,7 @@ class Posterior:
         for name, value in (("max_size", max_size), ("max_rows", max_rows)):
             if value is not None:
                 checks.require_count(name, value, 1)
+        self._require_dense("select")
         draws, layout, mixed = self.host_draws(), self.model.coordinates.layout, not self._problems
         refit, names = functools.partial(self._refit, _DRAWS_TO_SELECT), self.feature_names
         result = selection.select(draws, refit, names, layout, max_size, max_rows, mixed)
@@ -302,6 +321,7 @@ class Posterior:
         """
         self._require_indicators()
         self._require_single()
+        self._require_dense("credible_sets")
         interval_ends(prob)
         checks.require("min_correlation", min_correlation, lambda r: 0 <= r <= 1, "from 0 to 1")
         with precision.direct_call():
@@ -309,6 +329,12 @@ class Posterior:
         included = np.asarray(self.latent["included"]).reshape(-1, columns.shape[1])
         self.warn_unless_mixed()
         return credible_sets(included, columns, prob, min_correlation)
+
+    def _require_dense(self, method: str) -> None:
+        if self.model.request.is_sparse:
+            raise ValueError(
+                f"{method} would make the sparse X dense. If there is room, sample X.toarray()."
+            )
 
     def _require_indicators(self) -> None:
         if "included" not in self.latent:
@@ -342,6 +368,7 @@ class Posterior:
             An ``Evidence``.
         """
         checks.require_count("num_sweeps", num_sweeps, 10)
+        self._require_dense("log_evidence")
         result = evidence.of_posterior(self, num_sweeps)
         self.warn_unless_mixed()
         return result
@@ -404,7 +431,15 @@ class Posterior:
         scalars, survey = self.scalars(), self.chains.survey
         table = Quantities(np.asarray(self.coef), self.remainders.get("coef"), [*scalars.values()])
         modes, sigma = [] if survey is None else survey.modes(), np.asarray(self.sigma)
+        room, crowded = room_beside_sparse(*self.data.X.shape), False
+        if (
+            self.model.request.is_sparse
+            and "included" in self.latent
+            and room < self.coef.shape[-1]
+        ):
+            crowded = np.asarray(self.latent["included"]).sum(-1).max() >= room
         trouble = Trouble(
+            most_effects=room if crowded else None,
             divergences=int(np.sum(np.asarray(self.diverging))),
             modes=[peak for _, peak, _ in modes],
             mode_missed=any(not np.any((sigma > low) & (sigma < high)) for low, _, high in modes),

@@ -17,10 +17,11 @@ from jax import Array
 
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.inputs.groups import Groups
 from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced
-from bayeslasso_jax.priors.hyperpriors import ShareExplained, log_density_of_log
+from bayeslasso_jax.priors.hyperpriors import ShareExplained, group_factor, log_density_of_log
 from bayeslasso_jax.priors.sorted_fields import restore_fields, sort_fields
 
 
@@ -37,6 +38,9 @@ class Prior(abc.ABC):
             for a covariate that must not be shrunk, and infinity leaves the column out. A pandas
             Series is matched to a frame's columns by name.
         names: the column that each weight is for, if the weights are not a Series.
+        groups: a label for each column, or a Series or a dict by name. Each group's scale is then
+            ``scale`` times a learned factor, which is half-t with a median of 1. A factor's levels
+            as one group are random intercepts.
     """
 
     scale: Any = None
@@ -45,6 +49,9 @@ class Prior(abc.ABC):
     unshrunk: tuple[int, ...] = dataclasses.field(default=(), init=False, repr=False)
     """The columns of weight 0. They set array shapes, so they stay concrete under ``jit``."""
     names: labels.Names | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    groups: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    group_index: Any = dataclasses.field(default=None, init=False, repr=False)
+    """The group of each column. ``for_columns`` sets it."""
 
     normals: ClassVar[int] = 0
     uniforms: ClassVar[int] = 0
@@ -60,6 +67,8 @@ class Prior(abc.ABC):
     def __post_init__(self) -> None:
         check_scale("scale", self.scale)
         object.__setattr__(self, "names", labels.entry_names(self.weights) or self.names)
+        if self.groups is not None:
+            object.__setattr__(self, "groups", Groups.read(self.groups))
         if self.weights is not None:
             # Not narrowed yet: the prior may be used under another precision than it is made in.
             object.__setattr__(self, "weights", 1.0 * checks.as_numeric("weights", self.weights))
@@ -69,30 +78,41 @@ class Prior(abc.ABC):
         object.__setattr__(self, "unshrunk", tuple(zeros))
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
-        fields = tuple(sorted(vars(self).keys() - {"noise_scaled", "unshrunk", "names"}))
-        static = (fields, bool(self.noise_scaled), self.unshrunk, self.names)
+        fields = tuple(sorted(vars(self).keys() - {"noise_scaled", "unshrunk", "names", "groups"}))
+        static = (fields, bool(self.noise_scaled), self.unshrunk, self.names, self.groups)
         return tuple(sort_fields(vars(self)[field]) for field in fields), static
 
     @classmethod
     def tree_unflatten(cls, static: tuple, leaves: tuple) -> Self:
         prior = object.__new__(cls)
-        fields, noise_scaled, unshrunk, names = static
+        fields, noise_scaled, unshrunk, names, groups = static
         vars(prior).update(zip(fields, map(restore_fields, leaves), strict=True))
-        vars(prior).update(noise_scaled=noise_scaled, unshrunk=unshrunk, names=names)
+        vars(prior).update(noise_scaled=noise_scaled, unshrunk=unshrunk, names=names, groups=groups)
         return prior
 
     def for_columns(self, names: labels.Names | None) -> Self:
-        """The prior with its weights in the order of these columns."""
+        """The prior with its weights and groups in the order of these columns."""
+        prior = self.replace(names=None)
+        if self.groups is not None:
+            groups = Groups.read(self.groups).for_columns(names)
+            prior = prior.replace(groups=groups, group_index=np.array(groups.index, np.int32))
         if self.names is None or self.weights is None:
-            return self.replace(names=None)
+            return prior
         subject, places = "the prior's weights", np.arange(len(self.names))
         order = labels.match_entries(subject, places, names, self.names)
         unshrunk = tuple(np.flatnonzero(np.isin(order, self.unshrunk)).tolist())
-        return self.replace(weights=self.weights[order], unshrunk=unshrunk, names=None)
+        return prior.replace(weights=self.weights[order], unshrunk=unshrunk)
+
+    def labelled(self, names: labels.Names | None) -> Self:
+        """The inverse of ``for_columns``."""
+        groups = self.groups and dataclasses.replace(self.groups, names=names)
+        return self.replace(names=names, groups=groups)
 
     def require_columns(self, p: int) -> None:
         if self.weights is not None:
             checks.as_float("The prior's weights", self.weights, (p,))
+        if self.groups is not None:
+            self.groups.for_columns(None, p)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, unchecked unless the weights come with labels."""
@@ -132,7 +152,22 @@ class Prior(abc.ABC):
 
     def exchangeable(self) -> Self:
         """The prior of columns that have been divided by their weights."""
-        return self.replace(weights=None, unshrunk=(), names=None)
+        groups = self.groups and self.groups.counted()
+        return self.replace(weights=None, unshrunk=(), names=None, groups=groups)
+
+    def padded(self, columns: int) -> Self:
+        """For more columns, which have no effect."""
+        if self.groups is None:
+            return self
+        return self.replace(
+            group_index=(jnp if is_traced(self.group_index) else np).pad(
+                self.group_index, (0, columns - len(self.group_index))
+            )
+        )
+
+    def by_column(self, factors: Any) -> Any:
+        """Each column's factor, from one for each group. Without groups they are None."""
+        return 1.0 if factors is None else factors[self.group_index]
 
     def gibbs_updates(self, standard: list[Any]) -> list[Any]:
         """The updates of a Gibbs sweep. A prior that has latent state of its own adds to them."""
@@ -148,7 +183,9 @@ class Prior(abc.ABC):
 
     def hyperpriors(self) -> dict[str, dist.Distribution]:
         """By name, the laws of any other numbers that are learned. They are NumPyro sites too."""
-        return {}
+        if self.groups is None:
+            return {}
+        return {"group_factors": group_factor().expand([len(self.groups.labels)]).to_event(1)}
 
     def unit_given(self, latent: dict[str, Array], over_sigma: Array) -> dist.Distribution:
         """The law of uⱼ given those numbers, and the scale in units of σ."""

@@ -23,7 +23,7 @@ class ElasticNet(Prior):
 
     Args:
         l1_ratio: ρ.
-        scale, noise_scaled, weights, names: as for ``Prior``.
+        scale, noise_scaled, weights, names, groups: as for ``Prior``.
 
     Example:
         >>> ElasticNet(l1_ratio=0.9).l1_ratio

@@ -11,7 +11,7 @@ class Gaussian(Prior):
     """βⱼ ~ N(0, scale²). With σ² known, the mean is ``ridge(X, y, σ²/scale²)``.
 
     Args:
-        scale, noise_scaled, weights, names: as for ``Prior``.
+        scale, noise_scaled, weights, names, groups: as for ``Prior``.
 
     Example:
         >>> Gaussian(2.0, weights=[1, 0, 1]).unshrunk

@@ -19,7 +19,7 @@ class Horseshoe(Prior):
     lighter.
 
     Args:
-        scale, noise_scaled, weights, names: as for ``Prior``.
+        scale, noise_scaled, weights, names, groups: as for ``Prior``.
 
     Example:
         >>> Horseshoe().learns_scale

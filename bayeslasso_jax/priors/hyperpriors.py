@@ -37,6 +37,14 @@ class ShareExplained(Distribution):
         return self.even / jnp.sqrt(jnp.expm1(minus_log_share))
 
 
+def group_factor() -> Distribution:
+    """Half-t with two degrees of freedom, and a median of 1 (after Gelman 2006).
+
+    Under a Cauchy tail the posterior would be improper wherever a group separates two classes.
+    """
+    return ShareExplained(jnp.sqrt(3.0), 0.5)
+
+
 def log_density_of_log(law: Any, log_value: Array) -> Array:
     """Of the log of a positive variable; minus infinity outside the support."""
     value = jnp.exp(log_value)

@@ -15,7 +15,7 @@ class Laplace(Prior):
     """βⱼ ~ Laplace(0, scale). With σ² known, the mode is ``lasso(X, y, σ²/scale)``.
 
     Args:
-        scale, noise_scaled, weights, names: as for ``Prior``.
+        scale, noise_scaled, weights, names, groups: as for ``Prior``.
 
     Example:
         >>> Laplace().learns_scale, Laplace(0.5).learns_scale

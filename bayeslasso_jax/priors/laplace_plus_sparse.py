@@ -36,7 +36,8 @@ class LaplacePlusSparse(SparsePrior):
             explains, beside the noise, is uniform.
         expected_effects: about how many effects stand out, before the data are seen. It is a weak
             guess: π ~ Beta(1, p/expected_effects). By default one for every 40 rows, from 1 to 10.
-        scale, noise_scaled, weights, names: as for ``Prior``. The scale is the background's.
+        scale, noise_scaled, weights, names, groups: as for ``Prior``. They are for the
+            background, but for the weights.
 
     Example:
         >>> LaplacePlusSparse(weights=[0, 1, 1]).unshrunk

@@ -59,4 +59,5 @@ class SparsePrior(Prior):
         return self.candidates / self.expected_effects
 
     def hyperpriors(self) -> dict[str, dist.Distribution]:
-        return {"share": dist.Beta(1.0, self.null_weight, validate_args=False)}
+        share = dist.Beta(1.0, self.null_weight, validate_args=False)
+        return super().hyperpriors() | {"share": share}

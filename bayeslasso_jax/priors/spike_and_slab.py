@@ -20,7 +20,7 @@ class SpikeAndSlab(SparsePrior):
     Args:
         expected_effects: about how many coefficients are not zero, before the data are seen. It
             is a weak guess: π ~ Beta(1, p/expected_effects). By default 1.
-        scale, noise_scaled, weights, names: as for ``Prior``.
+        scale, noise_scaled, weights, names, groups: as for ``Prior``.
 
     Example:
         >>> SpikeAndSlab(expected_effects=5).learns_scale

@@ -109,7 +109,9 @@ def _average(weights: Array, values: Array) -> Array:
 @compiled()
 def _weights(request: Request, posterior: Posterior) -> Array:
     (X, y, *_), family, layout = request.data, request.family, request.layout
-    prior = resolve_prior(X, request.prior, family, layout.centred, request.weights)
+    prior = resolve_prior(
+        X, request.prior, family, layout.centred, request.weights, request.data.x_shift
+    )
     noise = request.noise or default_noise(y, X.shape[1], layout.centred, request.weights)
     offset = request.data.offset_for(family)
     # A column that is left out has no density, as one that is not shrunk has none.
@@ -130,7 +132,7 @@ def _weights(request: Request, posterior: Posterior) -> Array:
             to_support = dist.biject_to(law.support)
             free = lax.stop_gradient(to_support.inv(numbers[name]))
             sites[name] = to_support(free)
-            jacobian += to_support.log_abs_det_jacobian(free, sites[name])
+            jacobian += jnp.sum(to_support.log_abs_det_jacobian(free, sites[name]))
         model = (prior, noise, family, lambda coef: X @ coef + intercept, y)
         rows = {"offset": offset, "weights": request.weights}
         return jacobian + log_density(joint, model, rows, sites)[0]

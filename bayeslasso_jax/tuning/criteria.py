@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from bayeslasso_jax.designs import Design, as_design
 from bayeslasso_jax.inputs import blurring, checks, labels
 from bayeslasso_jax.inputs.data import as_matrix, as_offset, require_offset_if
 from bayeslasso_jax.mode import path, steps
@@ -29,7 +30,7 @@ def cv_loss(
     """The loss of ``cross_validate`` at one λ, differentiable in all that ``lasso`` is.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
         y: the outcomes, shape (n,).
         lam: the penalty.
         folds: a count, for folds that are shuffled and, for classes, stratified; one fold id per
@@ -66,7 +67,7 @@ def holdout_loss(
     """The loss of ``lasso`` on other rows, differentiable in all that ``lasso`` is.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
         y: the outcomes, shape (n,).
         lam: the penalty.
         X_test, y_test: the other rows. A frame's columns are matched by name.
@@ -85,18 +86,25 @@ def holdout_loss(
     require_offset_if(data.offset is not None, offset_test)
     X_test = labels.match_columns("X_test", X_test, labels.column_names(X))
     X_test = as_matrix(X_test, "X_test", data.X.shape[1])
-    y_test, n = labels.match_rows("y_test", y_test, index), len(X_test)
+    y_test, n = labels.match_rows("y_test", y_test, index), X_test.shape[0]
     y_test, _ = family.read(y_test, n, index, "y_test")
     offset = as_offset(offset_test, n, index, family.num_classes)
-    checks.require_finite("X_test", X_test)
+    if not isinstance(X_test, Design):
+        checks.require_finite("X_test", X_test)
     solution = path.fit_one(inputs, path.read_lam(lam))
     path.raise_for(solution.status, X)
     blurred = blurring.in_prediction("X_test", X_test, solution.coef)
     if family.is_location:
-        blurred |= blurring.in_prediction("y_test", y_test[:, None], np.ones(1))
+        blurred |= blurring.in_prediction(
+            "y_test", y_test.reshape(n, -1), np.ones(y_test.size // n)
+        )
         y_test, offset = y_test - (0 if offset is None else offset) - data.y_shift, None
     y_test = checks.as_float("y_test", y_test)
-    eta = jnp.asarray(solution.predict(X_test - data.x_shift)).T.ravel()
+    if isinstance(X_test, Design):
+        eta = solution.predict(X_test) - solution.coef @ data.x_shift
+    else:
+        eta = solution.predict(X_test - data.x_shift)
+    eta = jnp.asarray(eta).T.ravel()
     loss = family.bind(y_test, jnp.ones(n), offset).value(eta)
     return 2 * loss / n * jnp.where(blurred, jnp.nan, 1)
 
@@ -114,7 +122,7 @@ def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
     compare values across lam, and follow the gradient only in l2; ``cv_loss`` has no jumps.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
         y: the outcomes, shape (n,).
         lam: the penalty.
 
@@ -129,6 +137,8 @@ def alo_loss(X: Any, y: Any, lam: ArrayLike, **options: Any) -> Array:
     inputs, lams = read_inputs(X, y, **options), path.read_lam(lam)
     if not (inputs.family.has_independent_rows and inputs.family.has_one_eta_per_row):
         raise ValueError(f"alo_loss is not for {type(inputs.family).__name__}; use cv_loss")
+    if as_design(inputs.data.X).is_sparse:
+        raise ValueError("alo_loss would make a sparse X dense; use cv_loss")
     solution = path.fit_one(inputs, lams)
     path.raise_for(solution.status, X)
     return _leave_each_out(inputs, lams[0], solution)

@@ -85,7 +85,7 @@ def tune(
     worse than that grid's.
 
     Args:
-        X: the predictors, shape (n, p): an array, a frame or a ``designs.Design``.
+        X: the predictors, shape (n, p): an array, a frame, a sparse matrix or a ``designs.Design``.
         y: the outcomes, shape (n,).
         tune_l2: also tune the ridge penalty.
         groups: one label per column, to tune a penalty weight for each label, or "features" for a

@@ -103,6 +103,11 @@ def empirical_bayes(
             f"empirical_bayes fits one kind of scale, and {type(request.prior).__name__} has more "
             "to learn; pass it to sample, which learns all of it"
         )
+    if request.prior.groups is not None:
+        raise ValueError(
+            "A prior with groups learns their scales in sample. To fit them here, give the groups "
+            "to empirical_bayes, not to the prior."
+        )
     n, p = request.data.X.shape
     names = labels.column_names(X)
     groups = labels.match_entries("groups", groups, names)

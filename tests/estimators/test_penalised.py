@@ -1,13 +1,19 @@
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 import sklearn
 from numpy.testing import assert_allclose
 from sklearn import linear_model, model_selection
+from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import bayeslasso_jax as bl
 from bayeslasso_jax.estimators import Lasso, LassoClassifier, LassoCV
+from bayeslasso_jax.penalties import GroupLasso, MultiTask
+from tests.problems import TALL, regression
 
 EXACT = {"tol": 1e-14, "max_iter": 100_000}
 WEIGHTS = np.random.default_rng(2).uniform(0.1, 5, 60)
@@ -122,3 +128,32 @@ def test_metadata_routing_takes_groups_to_the_splitter(data):
         with pytest.raises(TypeError, match="groups"):
             chosen(LassoCV(cv=3))
     assert_allclose(ours.mse_path_, theirs.mse_path_, 1e-7)
+
+
+def test_several_outcomes_give_scikit_learns_multi_task_estimators():
+    X, y = regression(TALL)
+    X, y = scipy.sparse.coo_matrix(X * (X > 0)), np.c_[y, X[:, 3] - y, X[:, 0] ** 2]
+    exact = {"tol": 1e-15, "max_iter": 10**5}
+    theirs = linear_model.MultiTaskLassoCV(cv=3, **exact).fit(X.toarray(), y)
+    ours = LassoCV(cv=3, penalty=MultiTask()).fit(X, y)
+    assert_allclose(ours.alphas_, theirs.alphas_, 1e-12)
+    assert_allclose(ours.mse_path_, theirs.mse_path_, 1e-8)
+    for fitted in (ours, clone(Lasso(theirs.alpha_, penalty=MultiTask())).fit(X, y)):
+        assert_allclose(fitted.coef_, theirs.coef_, atol=1e-9)
+        assert_allclose(fitted.predict(X), theirs.predict(X.toarray()), atol=1e-9)
+        assert_allclose(fitted.score(X, y), theirs.score(X.toarray(), y))
+
+
+def test_the_estimators_match_groups_to_a_frames_columns():
+    X, y = regression(TALL)
+    frame, groups = pd.DataFrame(X, columns=list("abcdefghijkl")), np.arange(12) // 3
+    penalty = GroupLasso(pd.Series(groups, frame.columns)[::-1])
+    for estimator, outcome, family in (
+        (Lasso, y, "gaussian"),
+        (LassoClassifier, y > 0, "binomial"),
+    ):
+        fitted = clone(estimator(0.1, penalty=penalty)).fit(frame, outcome)
+        expected = bl.lasso(X, outcome, 6.0, penalty=GroupLasso(groups), family=family)
+        assert_allclose(fitted.coef_.ravel(), expected.coef, atol=1e-10)
+    classes = LassoClassifier(0.05, penalty=MultiTask()).fit(X, np.digitize(y, [-1, 1]))
+    assert set(np.count_nonzero(classes.coef_, 0)) == {0, 3}

@@ -13,16 +13,14 @@ from jax import Array, lax
 
 from bayeslasso_jax.mode import steps
 from bayeslasso_jax.mode.implicit import partial_jvp
-from bayeslasso_jax.mode.lockstep.model import (
-    Linear,
-    Regulariser,
-    compress,
-    inverse_hessian,
-    refine,
-)
+from bayeslasso_jax.mode.lockstep.expansion import expand
+from bayeslasso_jax.mode.lockstep.regulariser import Face, Linear, Regulariser
+from bayeslasso_jax.mode.lockstep.systems import hessian_times
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.solver import Parameters
 from bayeslasso_jax.numerics.tracing import one_at_a_time_on_cpu
+
+_MAX_REFINEMENTS = 30
 
 
 def tangents(
@@ -61,8 +59,7 @@ def _parts(parameters: Parameters, coef: Array, eta: Array) -> tuple[Linear, Lin
     mean, _ = steps.profile(problem, curvature)
 
     def excess(x: Array) -> Array:
-        change = curvature.times(design.times(x) - mean @ x)
-        return x / regulariser.metric - design.transpose_times(change)
+        return x / regulariser.metric - hessian_times(design, curvature, mean, x)
 
     return regulariser.response(coef, design.transpose_times(problem.loss.residual(eta))), excess
 
@@ -83,18 +80,58 @@ def _solve(parameters: Parameters, coef: Array, eta: Array, rhs: Array) -> Array
 def _refined(
     parameters: Parameters, coef: Array, eta: Array, rhs: Array, transposed: bool
 ) -> Array:
-    """NaN where there is no solution, as when one of two equal columns is asked about."""
-    problem = parameters[0]
-    root = compress(steps.weighted_design(problem, problem.loss.hessian(eta))[0])
+    """Where columns repeat, the part of ``rhs`` that no move can meet is left out.
+
+    That gives the derivative of the solution that shares their effect as this one does. A system
+    that cannot be solved for any other reason gives NaN.
+    """
+    problem, regulariser, eps = parameters[0], Regulariser.at(*parameters), jnp.finfo(rhs.dtype).eps
+    system = expand(problem, eta).system
     gradient = problem.design.transpose_times(problem.loss.residual(eta))
-    inverse = inverse_hessian(root, Regulariser.at(*parameters), coef, gradient)
+    stepped = regulariser.step(coef, gradient)
+    face = Face(regulariser, stepped, gradient + (coef - stepped) / regulariser.metric)
+    inverse = system.inverse(face, system.longest_tau(), eps**0.4)
     response, excess = _parts(parameters, coef, eta)
 
     def through(outer: Linear, sign: int) -> Linear:
         return lambda x: x + sign * (excess(outer(x)) if transposed else outer(excess(x)))
 
+    def of_any_length(vector: Array) -> Array:
+        """The tolerance is for a vector of length 1."""
+        size = jnp.max(jnp.abs(vector))
+        return size * inverse(vector / jnp.where(size > 0, size, 1))
+
+    operator, nearly_inverse = through(response, -1), through(of_any_length, 1)
+
     def one(rhs: Array) -> Array:
-        x, left = refine(through(response, -1), through(inverse, 1), rhs)
-        return jnp.where(left <= jnp.finfo(x.dtype).eps ** 0.4 * jnp.linalg.norm(rhs), x, jnp.nan)
+        size = jnp.max(jnp.abs(rhs))
+        rhs, small = rhs / jnp.where(size > 0, size, 1), eps**0.4
+
+        def attempt(state: tuple) -> tuple:
+            _, unmet, count, _ = state
+            x, left = _refine(operator, nearly_inverse, rhs - unmet)
+            solved = jnp.linalg.norm(left) <= small * jnp.linalg.norm(rhs)
+            return x, unmet + jnp.where(solved, 0, left), count + 1, solved
+
+        start = (rhs, jnp.zeros_like(rhs), 0, jnp.bool_(False))
+        x, unmet, _, solved = lax.while_loop(lambda s: ~s[3] & (s[2] < 3), attempt, start)
+        is_null = jnp.linalg.norm(operator(unmet)) <= small * jnp.linalg.norm(unmet)
+        return jnp.where(solved & is_null, size * x, jnp.nan)
 
     return jax.vmap(one)(rhs)
+
+
+def _refine(operator: Linear, nearly_inverse: Linear, rhs: Array) -> tuple[Array, Array]:
+    """Solve by iterative refinement. Also returns what is left of ``rhs``."""
+
+    def improve(state: tuple) -> tuple:
+        x, left, count, _ = state
+        new = x + nearly_inverse(left)
+        new_left = rhs - operator(new)
+        gain = jnp.linalg.norm(new_left) / jnp.linalg.norm(left)
+        taken = (gain < 1) | (count == 0)
+        x, left = jnp.where(taken, new, x), jnp.where(taken, new_left, left)
+        return x, left, count + 1, ((gain < 0.9) | (count == 0)) & (count < _MAX_REFINEMENTS)
+
+    start = (jnp.zeros_like(rhs), rhs, 0, jnp.bool_(True))
+    return lax.while_loop(lambda state: state[-1], improve, start)[:2]

@@ -1,167 +1,134 @@
-"""A quadratic model plus any penalty, by semi-smooth Newton (Li, Sun and Toh 2018).
+"""A quadratic model plus any penalty, by semi-smooth Newton.
 
-The model is ½‖A(β − origin)‖² − gradientᵀ(β − origin). The proximal point method solves it as a
-series of problems that each add ‖β − last‖²/2τ, for growing τ. The dual of each is smooth, and has
-one unknown for each row of A, so Newton's method finds it in a few steps however ill-conditioned A
-is. A long τ magnifies rounding, which a last Newton step on β itself removes.
+The model is ½(β − origin)ᵀG(β − origin) − gradientᵀ(β − origin). From a good start, as along a
+path, Newton steps on β finish in a few turns: a proximal gradient step picks the active set, and a
+linear system is solved on it.
+
+Where those wander, the proximal point method takes over (Li, Sun and Toh 2018). It solves a series
+of problems that each add ‖β − last‖²/2τ, for growing τ. The dual of each is smooth, so Newton's
+method with a line search finds it however ill-conditioned G is. A long τ magnifies rounding, which
+the steps on β then remove.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from bayeslasso_jax.mode.problem import Problem
-from bayeslasso_jax.numerics import linalg
-from bayeslasso_jax.penalties import Penalty
-
-Linear = Callable[[Array], Array]
+from bayeslasso_jax.mode.lockstep.regulariser import Face, Regulariser
+from bayeslasso_jax.mode.lockstep.systems import System
+from bayeslasso_jax.numerics.arrays import select, while_loop, xp
 
 _FIRST_TAU, _GROWTH = 10.0, 30.0
-_MAX_ROUNDS, _MAX_NEWTON_STEPS, _BISECTIONS, _MAX_REFINEMENTS = 14, 60, 44, 30
+_MAX_ROUNDS, _MAX_NEWTON_STEPS, _BISECTIONS, _MAX_SETBACKS = 14, 60, 44, 3
+_WILD = 1e3
+"""A step that multiplies the error by this has met a singular system."""
+_LOOSEST = 0.01
+"""A linear system is solved to at least this share of the error."""
 
 
-class Regulariser(NamedTuple):
-    """The penalty and the ridge at one λ."""
-
-    penalty: Penalty
-    thresholds: Array
-    ridge: Array
-    usable: Array
-    metric: Array
-    """Each column's step, when τ is 1."""
-
-    @classmethod
-    def at(cls, problem: Problem, lam: Array, l2: Array) -> "Regulariser":
-        metric = problem.penalty.allowed_steps(jnp.ones_like(problem.ridge))
-        ridge = l2 * problem.ridge
-        return cls(problem.penalty, problem.thresholds(lam), ridge, problem.usable, metric)
-
-    def step(self, coef: Array, gradient: Array, tau: Any = 1.0) -> Array:
-        """One proximal gradient step. The solution is its fixed point, for any ``tau``."""
-        steps = tau * self.metric
-        shrink = 1 / (1 + steps * self.ridge)
-        point = shrink * (coef + steps * gradient)
-        return jnp.where(self.usable, self.penalty.prox(point, self.thresholds, shrink * steps), 0)
-
-    def response(self, coef: Array, gradient: Array, tau: Any = 1.0) -> Linear:
-        """The Jacobian of ``step`` in the gradient. It is symmetric, and 0 off the active set."""
-        return jax.linearize(lambda at: self.step(coef, at, tau), gradient)[1]
-
-
-def compress(root: Array) -> Array:
-    """A matrix with the same AᵀA, and no more rows than columns."""
-    return linalg.qr_triangle(root) if root.shape[0] > root.shape[1] else root
-
-
-def _longest_tau(root: Array) -> Array:
-    """Beyond this, rounding would spoil the factorisation of I + τAAᵀ."""
-    eps = jnp.finfo(root.dtype).eps
-    return jnp.minimum(eps**-0.5, 0.01 / (eps * (jnp.sum(root**2) + 1)))
-
-
-def _factorise(root: Array, response: Linear) -> tuple[Array, Array]:
-    moved = jax.vmap(response)(root)
-    return moved, linalg.cholesky(linalg.add_diagonal(moved @ root.T, 1.0))
-
-
-def inverse_hessian(root: Array, regulariser: Regulariser, coef: Array, gradient: Array) -> Linear:
-    """Nearly the inverse of the objective's Hessian on the active set, and zero off it.
-
-    It is the inverse once 1/τ is added to the diagonal, so it exists when columns repeat.
-    """
-    # The active set is the one that a unit step finds, and this is a subgradient there.
-    stepped = regulariser.step(coef, gradient)
-    subgradient = gradient + (coef - stepped) / regulariser.metric
-    response = regulariser.response(stepped, subgradient, _longest_tau(root))
-    moved, factor = _factorise(root, response)
-    return lambda rhs: response(rhs) - linalg.cholesky_solve(factor, moved @ rhs) @ moved
-
-
-def refine(operator: Linear, approximate_inverse: Linear, rhs: Array) -> tuple[Array, Array]:
-    """Solve by iterative refinement. Also returns the length of what is left of ``rhs``."""
-
-    def improve(state: tuple) -> tuple:
-        x, left, count, _ = state
-        new = x + approximate_inverse(left)
-        new_left = rhs - operator(new)
-        gain = jnp.linalg.norm(new_left) / jnp.linalg.norm(left)
-        taken = (gain < 1) | (count == 0)
-        x, left = jnp.where(taken, new, x), jnp.where(taken, new_left, left)
-        return x, left, count + 1, ((gain < 0.9) | (count == 0)) & (count < _MAX_REFINEMENTS)
-
-    start = (jnp.zeros_like(rhs), rhs, 0, jnp.bool_(True))
-    x, left, _, _ = lax.while_loop(lambda state: state[-1], improve, start)
-    return x, jnp.linalg.norm(left)
+class _Point(NamedTuple):
+    coef: Array
+    gradient: Array
+    stepped: Array
+    """Where a proximal gradient step leads."""
+    error: Array
+    """The length of that step, in the units of the gradient."""
+    objective: Array
 
 
 def minimise(
-    root: Array, regulariser: Regulariser, origin: Array, gradient: Array, rounding: Array
+    system: System, regulariser: Regulariser, origin: Array, gradient: Array, rounding: Array
 ) -> Array:
     """The minimiser, to within ``rounding`` in its gradient."""
-    eps, size = jnp.finfo(root.dtype).eps, jnp.linalg.norm(root)
+    metric, longest, enough = regulariser.metric, system.longest_tau(), 8 * rounding
 
-    def gradient_at(coef: Array) -> Array:
-        return gradient - (root @ (coef - origin)) @ root
+    def point_at(coef: Array, own: Array | None = None) -> _Point:
+        own = gradient - system.times(coef - origin) if own is None else own
+        stepped = regulariser.step(coef, own)
+        error = xp.max(abs(stepped - coef) * (1 / metric + regulariser.ridge))
+        penalty = regulariser.penalty.value(coef, regulariser.thresholds)
+        rest = regulariser.ridge @ coef**2 - (gradient + own) @ (coef - origin)
+        return _Point(coef, own, stepped, error, penalty + rest / 2)
 
-    def error(coef: Array) -> Array:
-        change = regulariser.step(coef, gradient_at(coef)) - coef
-        return jnp.max(jnp.abs(change) * (1 / regulariser.metric + regulariser.ridge))
+    def beats(new: _Point, old: _Point) -> Array:
+        """The objective decides, until rounding hides the difference."""
+        gain, noise = old.objective - new.objective, enough * xp.sum(abs(old.coef))
+        return (gain > noise) | ((gain >= -noise) & (new.error < 0.9 * old.error))
 
-    def proximal_point(centre: Array, tau: Array) -> Array:
-        """The dual unknown is A(β − centre), whose downhill gradient is ``left``."""
-        start = gradient_at(centre)
-        floor = rounding + 4 * eps * size * tau * jnp.max(jnp.abs(start))
+    def newton_step(state: tuple) -> tuple:
+        best, now, progress, setbacks, count = state
+        change = now.stepped - now.coef
+        face = Face(regulariser, now.stepped, now.gradient - change / metric)
+        tolerance = xp.maximum(xp.minimum(progress**2, _LOOSEST) * now.error, rounding)
+        inverse = system.inverse(face, longest, tolerance)
+        move = inverse(change / metric - system.times(change))
+        new = point_at(regulariser.penalty.project(now.stepped + move))
+        better, wild = beats(new, best), ~(new.error < _WILD * best.error)
+        setbacks += xp.where(better, 0, xp.where(wild, _MAX_SETBACKS, 1))
+        return select(better, new, best), new, new.error / now.error, setbacks, count + 1
 
-        def newton(state: tuple) -> tuple:
-            dual, slope, left, count, _ = state
-            _, factor = _factorise(root, regulariser.response(centre, slope, tau))
-            direction = linalg.cholesky_solve(factor, left)
-            turn = direction @ root
-
-            def uphill(length: Array | float) -> Array:
-                moved = regulariser.step(centre, slope - length * turn, tau) - centre
-                return direction @ (dual + length * direction) - turn @ moved
-
-            def bisect(k: Array, length: Array) -> Array:
-                return length + jnp.where(uphill(length) > 0, -0.25, 0.25) * 0.5**k
-
-            whole = uphill(1.0) <= 0.01 * direction @ left
-            half = jnp.full((), 0.5, root.dtype)
-            length = lax.fori_loop(0, jnp.where(whole, 0, _BISECTIONS), bisect, half)
-            length = jnp.where(whole, 1, length)
-            dual, slope = dual + length * direction, slope - length * turn
-            moved = regulariser.step(centre, slope, tau) - centre
-            left = root @ moved - dual
-            enough = jnp.maximum(0.01 * jnp.linalg.norm(moved) / jnp.sqrt(tau), floor)
-            going = (jnp.linalg.norm(left) > enough) & (count < _MAX_NEWTON_STEPS)
-            return dual, slope, left, count + 1, going
-
-        left = root @ (regulariser.step(centre, start, tau) - centre)
-        state = (jnp.zeros_like(left), start, left, 0, jnp.bool_(True))
-        return regulariser.step(centre, lax.while_loop(lambda s: s[-1], newton, state)[1], tau)
-
-    def polish(coef: Array) -> Array:
-        inverse = inverse_hessian(root, regulariser, coef, gradient_at(coef))
-
-        def newton(_: Array, coef: Array) -> Array:
-            change = regulariser.step(coef, gradient_at(coef)) - coef
-            return coef + change + inverse(change / regulariser.metric - (root @ change) @ root)
-
-        coef = lax.fori_loop(0, 3, newton, coef)
-        # The prox makes the zeros exact and meets the constraints. A short step cannot overshoot.
-        return regulariser.step(coef, gradient_at(coef), 1 / (1 + size**2))
+    def wants_step(state: tuple) -> Array:
+        best, _, _, setbacks, count = state
+        return (best.error > enough) & (setbacks < _MAX_SETBACKS) & (count < _MAX_NEWTON_STEPS)
 
     def advance(state: tuple) -> tuple:
-        coef, tau, count, _ = state
-        coef = proximal_point(coef, tau)
-        polished = polish(coef)
-        before, after = error(coef), error(polished)
-        going = (jnp.fmin(before, after) > 8 * rounding) & (count < _MAX_ROUNDS)
-        tau = jnp.minimum(_GROWTH * tau, _longest_tau(root))
-        return jnp.where(after < before, polished, coef), tau, count + 1, going
+        best, now, tau, count = state
 
-    start = (origin, jnp.minimum(_FIRST_TAU, _longest_tau(root)), 0, jnp.bool_(True))
-    return lax.while_loop(lambda state: state[-1], advance, start)[0]
+        def recover(state: tuple[_Point, Array]) -> tuple[_Point, Array]:
+            coef = _proximal_point(system, regulariser, state[0], tau, rounding)
+            return point_at(coef), xp.bool_(False)
+
+        # A loop that runs at most once, because under vmap a branch would always be taken.
+        now = while_loop(lambda state: state[1], recover, (now, count > 0))[0]
+        steps = (now, now, xp.ones_like(now.error), xp.int32(0), xp.int32(0))
+        now = while_loop(wants_step, newton_step, steps)[0]
+        tau = xp.where(count > 0, xp.minimum(_GROWTH * tau, longest), tau)
+        return select(beats(now, best), now, best), now, tau, count + 1
+
+    first, tau = point_at(origin, gradient), xp.minimum(_FIRST_TAU, longest).astype(origin.dtype)
+    best = while_loop(
+        lambda state: (state[0].error > enough) & (state[-1] <= _MAX_ROUNDS),
+        advance,
+        (first, first, tau, xp.int32(0)),
+    )[0]
+    # The prox makes the zeros exact and meets the constraints. A short step cannot overshoot.
+    return regulariser.step(best.coef, best.gradient, 1 / (1 + system.trace))
+
+
+def _proximal_point(
+    system: System, regulariser: Regulariser, start: _Point, tau: Any, rounding: Array
+) -> Array:
+    """The dual unknown is a guess at the move from ``start``. Only its image under G counts."""
+    centre, eps = start.coef, xp.finfo(start.coef.dtype).eps
+    floor = rounding + 4 * eps * xp.sqrt(system.trace) * tau * xp.max(abs(start.gradient))
+
+    def move_for(gradient: Array) -> Array:
+        return regulariser.step(centre, gradient, tau) - centre
+
+    def newton_step(state: tuple) -> tuple:
+        guess, gradient, move, count, _ = state
+        subgradient = gradient - move / (tau * regulariser.metric)
+        direction = system.resolve(Face(regulariser, centre + move, subgradient), tau, move - guess)
+        turn = system.times(direction)
+        flat = 0.05 * abs(turn @ (guess - move))
+
+        def bisect(search: tuple) -> tuple:
+            length, _, uphill, count = search
+            length -= xp.where(count > 0, xp.sign(uphill) * 0.5**count, 0).astype(length.dtype)
+            move = move_for(gradient - length * turn)
+            return length, move, turn @ (guess + length * direction - move), count + 1
+
+        def unsettled(search: tuple) -> Array:
+            _, _, uphill, count = search
+            steep = (uphill > flat) | ((uphill < -flat) & (count > 1))
+            return (count == 0) | (steep & (count < _BISECTIONS))
+
+        search = (xp.ones_like(flat), move, flat, xp.int32(0))
+        length, move, _, _ = while_loop(unsettled, bisect, search)
+        guess, gradient = guess + length * direction, gradient - length * turn
+        left = (move - guess) @ system.times(move - guess)
+        going = left > xp.maximum(1e-4 * (move @ move) / tau, floor**2)
+        return guess, gradient, move, count + 1, going & (count < _MAX_NEWTON_STEPS)
+
+    state = (xp.zeros_like(centre), start.gradient, move_for(start.gradient), 0, xp.bool_(True))
+    return centre + while_loop(lambda state: state[-1], newton_step, state)[2]

@@ -1,24 +1,47 @@
-"""Proximal Newton along a run of λs, on all of the columns."""
+"""Proximal Newton along a run of λs, for any penalty and any design."""
+
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from bayeslasso_jax.families import Family
+from bayeslasso_jax.designs import Design
 from bayeslasso_jax.mode import steps
 from bayeslasso_jax.mode.lockstep import derivatives, model
-from bayeslasso_jax.mode.lockstep.model import Regulariser
+from bayeslasso_jax.mode.lockstep.expansion import Expansion, expand
+from bayeslasso_jax.mode.lockstep.regulariser import Regulariser
 from bayeslasso_jax.mode.problem import Problem, Units
 from bayeslasso_jax.mode.solver import Parameters, Rows, Run, Rung, Solver, Span
+from bayeslasso_jax.numerics.arrays import select, uses_numpy, while_loop, with_rows, xp
+from bayeslasso_jax.numerics.programs import runs_in_numpy
 from bayeslasso_jax.penalties import Penalty
+
+_FIRST_RUNG, _FEW_COLUMNS = 128, 512
 
 
 class Lockstep(Solver):
-    def takes(self, penalty: Penalty) -> bool:
+    is_portable, lams_per_round = True, 8
+
+    def takes(self, penalty: Penalty, design: Design) -> bool:
         return True
 
-    def ladder(self, n: int, p: int, family: Family) -> list[Rung]:
-        return [Rung(p)]
+    def gram_to_keep(self, problem: Problem) -> Any:
+        design = problem.design
+        cheap = (
+            design.product_cost < math.prod(design.shape) / 16 or design.shape[1] <= _FEW_COLUMNS
+        )
+        if uses_numpy() and problem.family.is_least_squares and cheap:
+            return design.stored_gram(problem.weights, 0.0)
+        return None
+
+    def ladder(self, problem: Problem) -> list[Rung]:
+        """A compiled program takes all the columns at once."""
+        p, sizes = problem.design.shape[1], []
+        if runs_in_numpy(problem) and problem.gram is None:
+            sizes = [_FIRST_RUNG << k for k in range(32) if 1.3 * (_FIRST_RUNG << k) < p]
+        return [Rung(size) for size in (*sizes, p)]
 
     def run(
         self, parameters: Parameters, span: Span, coef: Array, intercept: Array, dual: bool
@@ -28,7 +51,7 @@ class Lockstep(Solver):
     def float32_gaps(self, parameters: Parameters, units: Units, rows: Rows) -> Array:
         """The certificate again, with the thresholds lowered by the error in the gradient."""
         (problem, lams, l2), coef = parameters, rows.coef
-        eps, root = jnp.finfo(coef.dtype).eps, jnp.sqrt(problem.mass)
+        eps, root = problem.epsilon, jnp.sqrt(problem.mass)
         eta, ridge = problem.linear_predictor(coef, rows.intercept), l2[..., None] * problem.ridge
         residual = problem.loss.residual(eta)
         gradient = problem.design.transpose_times(residual) - ridge * coef
@@ -36,7 +59,7 @@ class Lockstep(Solver):
         magnified = 1 + root * jnp.abs(units.x_mean) / units.x_norm
         size = (
             jnp.sqrt(2 * problem.null_objective)
-            + root * jnp.abs(units.y_mean)
+            + root * jnp.sum(jnp.abs(units.y_mean))
             + problem.offset_size
         )
         error = 2 * eps * (size * magnified + (jnp.abs(coef) @ magnified)[:, None]) * problem.usable
@@ -61,48 +84,67 @@ class Lockstep(Solver):
 def _run(
     problem: Problem, lams: Array, l2: Array, span: Span, coef: Array, intercept: Array
 ) -> Run:
-    def quadratic_model(eta: Array) -> tuple:
-        curvature = problem.loss.hessian(eta)
-        root, mean, mass = steps.weighted_design(problem, curvature)
-        return curvature, model.compress(root), mean, mass
+    least_squares = problem.family.is_least_squares
+    constant = expand(problem, problem.weights) if least_squares else None
+    reach = steps.reach(lams, span[0])
 
-    constant = quadratic_model(problem.weights) if problem.family.is_least_squares else None
-
-    def solve(lam: Array, start: Run) -> Run:
-        regulariser = Regulariser.at(problem, lam, l2)
-        thresholds, ridge = regulariser.thresholds, regulariser.ridge
-
-        def newton(state: tuple[Run, int, Array]) -> tuple[Run, int, Array]:
-            (coef, intercept, _), count, _ = state
-            eta = problem.linear_predictor(coef, intercept)
-            curvature, root, mean, mass = constant or quadratic_model(eta)
-            residual = problem.loss.residual(eta)
-            total = jnp.where(problem.fit_intercept, jnp.sum(residual), 0)
-            gradient = problem.design.transpose_times(residual) - total * mean
-            rounding = problem.rounding(coef, intercept) * problem.damping(curvature)
-            new = model.minimise(root, regulariser, coef, gradient, rounding)
-            lift = total / mass - mean @ (new - coef)
-            step = steps.Step(new - coef, lift, problem.linear_predictor(new - coef, lift))
-            if constant:
-                return Run(new, intercept + lift, jnp.bool_(False)), count, jnp.bool_(False)
-            length = steps.step_length(problem, thresholds, ridge, coef, eta, step)
-            going = steps.is_unfinished(problem, curvature, step, length * step.eta, rounding)
-            found = Run(
-                jnp.where(length == 1, new, coef + length * step.coef),
-                intercept + length * lift,
-                steps.is_unbounded(problem, thresholds, ridge, step),
-            )
-            return found, count + 1, going & (count < steps.MAX_STEPS)
-
-        return lax.while_loop(lambda state: state[2], newton, (start, 0, jnp.bool_(True)))[0]
-
-    def advance(k: Array, state: tuple[Run, Run]) -> tuple[Run, Run]:
-        last, rows = state
+    def advance(state: tuple[Any, Run, Run, Run]) -> tuple[Any, Run, Run, Run]:
+        k, before, last, rows = state
+        ahead = last.coef + reach[k] * (last.coef - before.coef)
+        guess = last._replace(
+            coef=problem.penalty.project(xp.where(last.coef != 0, ahead, 0)),
+            intercept=last.intercept + reach[k] * (last.intercept - before.intercept),
+        )
         # Far along a direction with no optimum the gradient underflows, and would pass for zero.
-        pairs = zip(start, last, strict=True)
-        found = solve(lams[k], Run(*(jnp.where(last.unbounded, a, b) for a, b in pairs)))
-        return found, Run(*(old.at[k].set(new) for old, new in zip(rows, found, strict=True)))
+        guess = select(last.unbounded, start, select(reach[k] > 0, guess, last))
+        regulariser = Regulariser.at(problem, lams[k], l2)
+        if constant:
+            found = _solve_quadratic(problem, constant, regulariser, guess)
+        else:
+            found = _solve(problem, regulariser, guess)
+        pairs = zip(rows, found, strict=True)
+        rows = Run(*(with_rows(old, k, xp.asarray(new)[None], 0) for old, new in pairs))
+        return k + 1, last, found, rows
 
-    start = Run(coef, intercept, jnp.bool_(False))
-    rows = Run(*(jnp.zeros((len(lams), *part.shape), part.dtype) for part in start))
-    return lax.fori_loop(*span, advance, (start, rows))[1]
+    start = Run(coef, intercept, xp.bool_(False))
+    rows = Run(*(xp.zeros((len(lams), *part.shape), part.dtype) for part in start))
+    return while_loop(lambda state: state[0] < span[1], advance, (span[0], start, start, rows))[-1]
+
+
+def _solve_quadratic(
+    problem: Problem, expansion: Expansion, regulariser: Regulariser, start: Run
+) -> Run:
+    """Centring has already solved for the intercept."""
+    coef, system = start.coef, expansion.system
+    if uses_numpy():
+        gradient = problem.null_gradient - system.times(coef)
+    else:
+        gradient = problem.design.transpose_times(problem.loss.residual(problem.design.times(coef)))
+    rounding = problem.rounding(coef, start.intercept)
+    return start._replace(coef=model.minimise(system, regulariser, coef, gradient, rounding))
+
+
+def _solve(problem: Problem, regulariser: Regulariser, start: Run) -> Run:
+    thresholds, ridge = regulariser.thresholds, regulariser.ridge
+
+    def newton(state: tuple[Run, int, Array]) -> tuple[Run, int, Array]:
+        (coef, intercept, _), count, _ = state
+        eta = problem.linear_predictor(coef, intercept)
+        hessian, system, mean, mass = expand(problem, eta)
+        residual = problem.loss.residual(eta)
+        total = xp.where(problem.fit_intercept, xp.sum(residual), 0)
+        gradient = problem.design.transpose_times(residual) - total * mean
+        rounding = problem.rounding(coef, intercept) * problem.damping(hessian)
+        new = model.minimise(system, regulariser, coef, gradient, rounding)
+        lift = total / mass - mean @ (new - coef)
+        step = steps.Step(new - coef, lift, problem.linear_predictor(new - coef, lift))
+        length = steps.step_length(problem, thresholds, ridge, coef, eta, step)
+        going = steps.is_unfinished(problem, hessian, step, length * step.eta, rounding)
+        found = Run(
+            xp.where(length == 1, new, coef + length * step.coef),
+            intercept + length * lift,
+            steps.is_unbounded(problem, thresholds, ridge, step),
+        )
+        return found, count + 1, going & (count < steps.MAX_STEPS)
+
+    return while_loop(lambda state: state[2], newton, (start, 0, xp.bool_(True)))[0]

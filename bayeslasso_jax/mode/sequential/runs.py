@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.mode import steps
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.sequential import newton, tableau
 from bayeslasso_jax.mode.solver import Run, Span
@@ -40,7 +41,7 @@ def newton_run(
     use_dual: bool,
 ) -> Run:
     """Any loss."""
-    start, reach = newton.cold_start(problem, coef, intercept, use_dual), _reach(lams, span[0])
+    start, reach = newton.cold_start(problem, coef, intercept, use_dual), steps.reach(lams, span[0])
 
     def advance(k: Array, state: tuple[newton.Iterate, Array, Array, Run]) -> tuple:
         last, coef_before, intercept_before, rows = state
@@ -61,11 +62,3 @@ def newton_run(
     rows = Run(*(jnp.zeros((len(lams), *part.shape), part.dtype) for part in start[:3]))
     state = (start, start.coef, start.intercept, rows)
     return lax.fori_loop(*span, advance, state)[-1]
-
-
-def _reach(lams: Array, first: Array) -> Array:
-    """How far to go on along the line through the last two solutions; 0 unless the λs are close."""
-    strides = jnp.log(jnp.roll(lams, 1) / lams)
-    ratio = strides / jnp.roll(strides, 1)
-    known = jnp.arange(len(lams)) >= first + 2
-    return jnp.where(known & (ratio > 0) & (ratio < 2) & (strides < 0.35), ratio, 0)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayeslasso_jax.designs import Design
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.mode.problem import Problem, Units
 from bayeslasso_jax.mode.sequential import audit, derivatives, proximal, runs
@@ -24,18 +25,24 @@ from bayeslasso_jax.numerics.programs import padded_size
 from bayeslasso_jax.penalties import L1, Penalty
 
 
+def _is_small(problem: Problem) -> bool:
+    n, p = problem.design.shape
+    return problem.family.is_least_squares and p <= min(512, max(n, 128))
+
+
 class Sequential(Solver):
     uses_gram = True
 
-    def takes(self, penalty: Penalty) -> bool:
-        return type(penalty) is L1
+    def takes(self, penalty: Penalty, design: Design) -> bool:
+        return type(penalty) is L1 and not design.is_sparse
 
-    def keeps_gram(self, n: int, p: int, family: Family) -> bool:
-        return family.is_least_squares and p <= min(512, max(n, 128))
+    def gram_to_keep(self, problem: Problem) -> Array | None:
+        return problem.form_gram() if _is_small(problem) else None
 
-    def ladder(self, n: int, p: int, family: Family) -> list[Rung]:
+    def ladder(self, problem: Problem) -> list[Rung]:
         """A lasso needs at most n columns; an elastic net may need them all."""
-        if self.keeps_gram(n, p, family):
+        (n, p), family = problem.design.shape, problem.family
+        if _is_small(problem):
             return [Rung(p)]
         size = 64 if family.is_least_squares else 48
         rungs, enough = [], 16 * math.ceil(n / CROWDED / 16)

@@ -76,7 +76,9 @@ def sample_parameters(
     scale = numpyro.deterministic("coef_scale", scale * sigma if prior.noise_scaled else scale)
 
     flat, unit, local = prior.weights == 0, prior.unit(), prior.local_scale()
-    widths = scale / jnp.where(flat, 1, prior.weights)
+    latent: Any = {name: numpyro.sample(name, law) for name, law in prior.hyperpriors().items()}
+    own = scale * prior.by_column(latent.get("group_factors"))
+    widths = own / jnp.where(flat, 1, prior.weights)
     if local is not None:
         widths *= numpyro.sample("local_scales", local.expand(flat.shape).to_event(1))
     affine = None
@@ -86,8 +88,7 @@ def sample_parameters(
         affine = Affine.diagonal(spread)
         if local is None:
             affine = Affine.ridge_posterior(spread, geometry, unit_sd * scale, noise_sd)
-    latent: Any = {name: numpyro.sample(name, law) for name, law in prior.hyperpriors().items()}
     kind = Coefficients if prior.has_density else CoefficientsWithZeros
-    unit = prior.unit_given(latent, scale / sigma)
+    unit = prior.unit_given(latent, own / sigma)
     coef: Any = numpyro.sample("coef", kind(unit, widths, flat, affine))
     return sigma, coef

@@ -17,7 +17,7 @@ from bayeslasso_jax.posterior.density.noise import (
     default_noise,
     read_noise,
 )
-from bayeslasso_jax.posterior.density.request import read_family, read_prior
+from bayeslasso_jax.posterior.density.request import read_family, read_matrix, read_prior
 from bayeslasso_jax.posterior.density.target import resolve_prior
 from bayeslasso_jax.posterior.density.whitening import Flat
 from bayeslasso_jax.priors import Prior
@@ -39,8 +39,9 @@ def model(
     """The model that ``sample`` draws from, for NUTS, SVI, ``Predictive`` or a larger model.
 
     The sample sites are ``sigma2`` and ``scale`` (unless fixed), ``local_scales`` (the horseshoe
-    only), ``share`` and ``slab_scale`` (the sparse priors only), ``coef``, ``intercept``, any
-    ``dispersion`` or ``df`` that is learned, and ``y``, which for Cox's model is a factor.
+    only), ``share`` and ``slab_scale`` (the sparse priors only), ``group_factors`` (with groups),
+    ``coef``, ``intercept``, any ``dispersion`` or ``df`` that is learned, and ``y``, which for
+    Cox's model is a factor.
     The deterministic ones are ``sigma``, and ``coef_scale``, the prior's scale in the units of y.
 
     With ``observe=False`` there is no ``y`` site, and the linear predictor is one term of a
@@ -69,7 +70,7 @@ def model(
         ['sigma', 'scale', 'coef_scale', 'coef', 'intercept', 'rows', 'y']
     """
     likelihood, names, index = read_family(family), column_names(X), row_index(X, y)
-    y, X = match_rows("y", y, index), as_matrix(X)
+    y, X = match_rows("y", y, index), as_matrix(read_matrix(X))
     if y is not None:
         y, likelihood = likelihood.read(y, len(X), index, "y")
     elif observe and not likelihood.has_independent_rows:

@@ -1,18 +1,21 @@
 """The arguments of ``sample``, checked. What has no proper posterior is refused here."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from bayeslasso_jax import mode
-from bayeslasso_jax.designs import Design
+from bayeslasso_jax.designs import Design, as_design
+from bayeslasso_jax.designs.sparse import Sparse
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.families.risk_sets import STRATUM
-from bayeslasso_jax.inputs import checks
+from bayeslasso_jax.inputs import checks, sparse
 from bayeslasso_jax.inputs.data import Data, as_data, as_weights, require_something_to_fit
-from bayeslasso_jax.inputs.labels import column_names, row_index
+from bayeslasso_jax.inputs.labels import column_names, match_rows, row_index
 from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics.arrays import in_numpy
 from bayeslasso_jax.numerics.precision import float_dtype
 from bayeslasso_jax.numerics.pytrees import Pytree, static
 from bayeslasso_jax.numerics.status import NumericalError, Status
@@ -21,6 +24,7 @@ from bayeslasso_jax.posterior.density.noise import NoisePrior, read_noise
 from bayeslasso_jax.priors import Laplace, LaplacePlusSparse, Prior
 
 _FEW_COLUMNS = 15
+SMALL_SPARSE = 2**22
 
 
 class Layout(Pytree):
@@ -50,15 +54,48 @@ class Request(NamedTuple):
     def weighted(self) -> bool:
         return self.weights is not None
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.data.X, Sparse)
 
-def default_prior(n: int, p: int, family: Family, weighted: bool = False) -> type[Prior]:
+    @property
+    def suits_gibbs(self) -> bool:
+        return _suits_gibbs(self.family, self.weighted, self.is_sparse)
+
+
+def _suits_gibbs(family: Family, weighted: bool, is_sparse: bool) -> bool:
+    """A Gaussian approximation must be factorised, which a sparse X is too large for."""
+    return family.can_augment(weighted) if is_sparse else family.suits_gibbs(weighted)
+
+
+def read_matrix(X: Any, largest_expanded: int | None = None) -> Any:
+    """A small sparse X is expanded, since the dense samplers are then faster.
+
+    Unless a size is given, a large one is refused.
+    """
+    if not sparse.is_sparse(X):
+        return X.as_array() if isinstance(X, Design) else X
+    X = sparse.read(X, "X")
+    if math.prod(X.shape) <= (SMALL_SPARSE if largest_expanded is None else largest_expanded):
+        return X.as_array() if is_traced(X) else X.entries.toarray("C")
+    if largest_expanded is None:
+        raise ValueError(
+            f"This would make a sparse X of shape {X.shape} dense, which is refused above "
+            f"{SMALL_SPARSE:,} entries. sample() keeps it sparse; or pass X.toarray()."
+        )
+    return X
+
+
+def default_prior(
+    n: int, p: int, family: Family, weighted: bool = False, is_sparse: bool = False
+) -> type[Prior]:
     """What ``sample`` takes an unspecified prior to be.
 
     One Laplace scale shrinks a real effect by about p/(kt) standard errors, where k effects have t
     standard errors each. With few columns that is harmless. A family that only NUTS can sample
     keeps that prior too, since NUTS may never find the columns that stand out.
     """
-    plain = (p <= _FEW_COLUMNS and n > 2 * p) or not family.suits_gibbs(weighted)
+    plain = (p <= _FEW_COLUMNS and n > 2 * p) or not _suits_gibbs(family, weighted, is_sparse)
     return Laplace if plain else LaplacePlusSparse
 
 
@@ -94,12 +131,15 @@ def read_request(
     names: Any = None,
     offset: Any = None,
     sample_weight: Any = None,
+    largest_expanded: int | None = None,
 ) -> Request:
     """Refuse, before any sampling, whatever can be seen to have no proper posterior."""
     family, names, index = read_family(family), names or column_names(X), row_index(X, y)
     given, prior = prior, read_prior(prior, column_names(X) or names)
     centred = bool(fit_intercept) or not family.has_intercept
-    X = X.as_array() if isinstance(X, Design) else X
+    if sparse.is_sparse(X) and index is not None:
+        y, offset = match_rows("y", y, index), match_rows("offset", offset, index)
+    X = read_matrix(X, largest_expanded)
     data, family = as_data(X, y, family, centred, prior.weights, offset)
     n, p = data.X.shape
     weights = None if sample_weight is None else as_weights(sample_weight, n, index)
@@ -107,10 +147,11 @@ def read_request(
         n = np.count_nonzero(weights)
         weights = None if np.all(np.asarray(weights) == 1) else weights
     if given is None:
-        prior = default_prior(n, p, family, weights is not None)()
+        prior = default_prior(n, p, family, weights is not None, isinstance(X, Sparse))()
     if names is not None and len(names) != p:
         raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
-    checks.require_finite_columns(data.X, names)
+    if not isinstance(X, Sparse):
+        checks.require_finite_columns(data.X, names)
     prior.require_columns(p)
     noise = read_noise(sigma2, family)
     layout = Layout(centred and family.has_intercept, prior.unshrunk, centred)
@@ -138,7 +179,9 @@ def read_request(
 
 def _check_unshrunk(request: Request, names: Any) -> None:
     data, family, _, _, layout, weights = request
-    columns = np.asarray(data.X)[:, layout.unshrunk].astype(np.float64)
+    with in_numpy():
+        design = as_design(precision.on_host(data.X))
+        columns = np.asarray(design.columns(np.array(layout.unshrunk)), np.float64)  # type: ignore[arg-type]
     kept = slice(None) if weights is None else np.asarray(weights) > 0
     seen = columns[kept]
     if layout.centred:

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax.designs.dense import centre, column_norms
+from bayeslasso_jax.designs import as_design, projected
+from bayeslasso_jax.designs.dense import centre
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.families.losses import Loss
 from bayeslasso_jax.inputs.data import LARGEST_OFFSET
 from bayeslasso_jax.numerics import linalg
-from bayeslasso_jax.numerics.arrays import pad_to, rows_at, while_loop, with_columns, xp
+from bayeslasso_jax.numerics.arrays import pad_to, rows_at, sum_by, while_loop, with_columns, xp
 from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import input_status
 from bayeslasso_jax.posterior.density.noise import NoisePrior, default_noise
@@ -35,7 +36,8 @@ class Length(NamedTuple):
 class Target(NamedTuple):
     """eta = Zθ + basis γ + offset, with θⱼ = scale · [σ] · uⱼ and a flat prior on γ."""
 
-    Z: Array
+    Z: Any
+    """An array, or for a sparse X a ``Projected``."""
     basis: Array
     y: Array
     floor: Array
@@ -67,6 +69,10 @@ class Target(NamedTuple):
     @property
     def columns(self) -> Length:
         return Length(self.Z.shape[1], (self.true_shape or self.Z.shape)[1])
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.Z, projected.Projected)
 
     def row_weights(self) -> Any:
         if self.weights is not None:
@@ -104,6 +110,7 @@ class Target(NamedTuple):
             weights=None if self.weights is None else pad_to(self.weights, rows),
             offset=None if self.offset is None else pad_to(self.offset, rows),
             loss=self.loss and self.loss.padded(rows),
+            prior=self.prior.padded(columns),
             true_shape=(np.int32(len(self.y)), np.int32(self.Z.shape[1])),
         )
 
@@ -131,12 +138,37 @@ class Coordinates(NamedTuple):
         return coef, self.y_mean + flat[..., 0] - coef @ self.x_mean
 
 
-def resolve_prior(X: Array, prior: Prior, family: Family, centred: bool, weights: Any) -> Prior:
-    """The prior with its defaults filled in from the columns."""
-    counts, n = (xp.ones(len(X), X.dtype), len(X)) if weights is None else (weights, weights.sum())
-    norms, varies = column_norms(*centre(X, counts, centred), counts)
-    prior = prior.resolve(xp.where(varies, norms / n**0.5, xp.inf), n, family)
-    return prior if family.has_noise else prior.replace(noise_scaled=False)
+def resolve_prior(
+    X: Any, prior: Prior, family: Family, centred: bool, weights: Any, shift: Any = 0.0
+) -> Prior:
+    """The prior with its defaults filled in from the columns, which are less their ``shift``."""
+    design: Any = as_design(X)
+    n = design.shape[0] if weights is None else weights.sum()
+    counts = xp.ones(n) if weights is None else weights
+    _, _, norms, varies = design.standardised(counts, centred, True)
+    sd = xp.where(varies, norms / n**0.5, xp.inf)
+    resolved = prior.resolve(sd, n, family)
+    if prior.groups is not None and prior.scale is None:
+        shared = _weights_of_levels(prior, sd, design.are_indicators(shift))
+        resolved = resolved.replace(weights=xp.where(shared > 0, shared, resolved.weights))
+    return resolved if family.has_noise else resolved.replace(noise_scaled=False)
+
+
+def _weights_of_levels(prior: Prior, sd: Array, are_indicators: Array) -> Array:
+    """A group's indicators are standardised as one, by the root of their mean variance.
+
+    Each by its own, a rare level would be let off lightly. Other columns get 0.
+    """
+    index, count, counted = (
+        prior.group_index,
+        len(prior.groups.labels),
+        are_indicators & (sd < xp.inf),
+    )
+    total, size = (sum_by(x, index, count) for x in (xp.where(counted, sd, 0) ** 2, 1.0 * counted))
+    common = xp.sqrt(xp.where(size > 0, total, 1) / xp.maximum(size, 1))[index]
+    given = 1.0 if prior.weights is None else prior.weights
+    shares = are_indicators & (size[index] > 0) & (given < xp.inf)
+    return xp.where(shares, xp.where(shares, given, 1) * common, 0)
 
 
 @portable()
@@ -144,21 +176,22 @@ def prepare(request: Request) -> tuple[Target, Coordinates, Prior]:
     """Also returns the prior, with its defaults filled in."""
     data, family, prior, noise, layout, weights = request
     (n, p), offset = data.X.shape, data.offset_for(family)
-    ones, y, y_mean = xp.ones(n, data.X.dtype), data.y, xp.zeros((), data.X.dtype)
+    ones, y, y_mean = xp.ones(n, data.y.dtype), data.y, xp.zeros((), data.y.dtype)
     counts, loss = ones if weights is None else weights, None
     if family.is_location:
         y, y_mean = centre(y, counts, layout.fit_intercept)
     if not family.can_augment(request.weighted):
         loss = family.bind(y, counts, offset)
         family = loss.family
-    prior = resolve_prior(data.X, prior, family, layout.centred, weights)
+    prior = resolve_prior(data.X, prior, family, layout.centred, weights, data.x_shift)
     noise = noise or default_noise(data.y, p, layout.fit_intercept, weights)
-    X, x_mean = centre(data.X, counts, layout.centred)
+    X: Any
+    X, x_mean = as_design(data.X).centred(counts, layout.centred)
     shrunk = ~np.isin(np.arange(p), layout.unshrunk)
     widths = xp.where(shrunk, 1 / prior.weights, 0)
-    Z = X * widths
+    Z = projected.as_operand(X.scaled(widths))
 
-    flat = xp.hstack([ones[:, None][:, : layout.fit_intercept], X[:, ~shrunk]])
+    flat = xp.hstack([ones[:, None][:, : layout.fit_intercept], X.columns(np.flatnonzero(~shrunk))])
     lengths = xp.sqrt(counts @ flat**2)
     basis, to_unshrunk, independent = flat / lengths, xp.diag(1 / lengths), xp.bool_(True)
     x_overlap, y_overlap = xp.zeros((layout.size, p)), xp.zeros(layout.size)
@@ -171,14 +204,18 @@ def prepare(request: Request) -> tuple[Target, Coordinates, Prior]:
         )
         independent = xp.all(xp.abs(xp.diagonal(triangle)) > least_pivot())
         x_overlap = (counts * basis.T) @ Z
-        Z = Z - basis @ x_overlap
+        Z = projected.subtract(Z, basis, x_overlap)
         if family.is_location:
             y_overlap = (counts * y) @ basis
             y = y - basis @ y_overlap
 
     numbers = prior.fixed_numbers() + [noise.known] * (noise.known is not None)
     numbers += family.fixed_numbers()
-    x_squares, y_squares, total = xp.sum(counts @ Z**2), xp.sum(counts @ y**2), xp.sum(counts)
+    x_squares, y_squares, total = (
+        xp.sum(projected.column_squares(Z, counts)),
+        xp.sum(counts @ y**2),
+        xp.sum(counts),
+    )
     valid = (
         xp.isfinite(x_squares + y_squares)
         & ((y_squares > xp.finfo(y.dtype).tiny ** 0.6) | ~xp.any(counts * y.T != 0))
@@ -208,7 +245,11 @@ def compress(target: Target) -> Target:
     (n, p), target = target.Z.shape, target._replace(basis=target.basis[:0])
     if target.weights is not None:
         root = xp.sqrt(target.weights)
-        target = target._replace(Z=root[:, None] * target.Z, y=root * target.y, weights=None)
+        target = target._replace(
+            Z=projected.weigh_rows(target.Z, root), y=root * target.y, weights=None
+        )
+    if target.is_sparse:
+        return target._replace(Z=projected.with_gram(target.Z))
     if n <= p + 1:
         return target
     rows = min(n, max(2048, 4 * p))

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from bayeslasso_jax.designs import projected
 from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.numerics.conjugate_gradients import conjugate_gradients
 from bayeslasso_jax.numerics.pytrees import static
 from bayeslasso_jax.posterior.density.target import Length, Target
 from bayeslasso_jax.posterior.gibbs import moves, scales, systems
@@ -14,6 +16,8 @@ from bayeslasso_jax.posterior.gibbs.systems import Factor, Form, System
 from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
 
 _PERSISTENT_MOVES = 2
+_ERROR = 1e-3
+"""Of an iterative draw, in posterior standard deviations along any direction."""
 
 
 class Augment(Update):
@@ -33,13 +37,19 @@ class Augment(Update):
         precision, outcome = target.family.augment(
             randoms.key, target.y, eta, sweep.scales.sigma, **given
         )
-        root = jnp.sqrt(precision * (target.row_weights() > 0))[:, None]
+        root = jnp.sqrt(precision * (target.row_weights() > 0))
         outcome = outcome if target.offset is None else outcome - target.offset
-        Z, basis, y = root * target.Z, root * target.basis, root[:, 0] * outcome
+        Z, basis, y = (
+            projected.weigh_rows(target.Z, root),
+            root[:, None] * target.basis,
+            root * outcome,
+        )
         lower = linalg.cholesky(linalg.gram(basis))
         across = linalg.solve_lower(lower, basis.T)
         x_overlap, y_overlap = across @ Z, across @ y
-        system = System(Z - across.T @ x_overlap, y - y_overlap @ across, jnp.zeros(()))
+        system = System(
+            projected.subtract(Z, across.T, x_overlap), y - y_overlap @ across, jnp.zeros(())
+        )
 
         def gamma_given(theta: Array, noise: Array) -> Array:
             return linalg.solve_upper(lower, y_overlap - x_overlap @ theta + noise)
@@ -144,6 +154,36 @@ class Coordinates(Update):
             system, spread, sweep.scales.sigma, sweep.theta, residual, randoms.normals[0]
         )
         return sweep._replace(theta=sweep.target.masked(theta, 0), residual=residual), None
+
+
+class ByConjugateGradients(Update):
+    """Draw all of θ as the ridge estimate from perturbed data (Nishimura and Suchard 2023).
+
+    In units of the spreads the matrix is at least I, so the residual bounds the error.
+    """
+
+    def needs(self, target: Target) -> Needs:
+        return Needs((target.columns, target.rows))
+
+    def step(
+        self, sweep: Sweep, own: None, randoms: Randoms, extra: Array | None = None
+    ) -> tuple[Sweep, None]:
+        system, sigma, (by_column, by_row) = sweep.system, sweep.scales.sigma, randoms.normals
+        spread = sweep.spread() if extra is None else jnp.sqrt(sweep.spread() ** 2 + extra)
+        own_part = spread**2 * systems.column_squares(system, len(spread))
+
+        def excess(vector: Array) -> Array:
+            return spread * systems.gram_times(system, spread * vector) - own_part * vector
+
+        left = (system.y - system.Z @ sweep.theta) / sigma + by_row
+        rhs = sweep.target.masked(
+            spread * (left @ system.Z) + by_column - sweep.theta / (sigma * spread), 0
+        )
+        tolerance = _ERROR / jnp.sqrt(1 + jnp.max(own_part))
+        change, solved = conjugate_gradients(lambda v: v / (1 + own_part), excess, rhs, tolerance)
+        theta = sweep.theta + sigma * spread * change
+        residual = system.y - system.Z @ theta
+        return sweep._replace(theta=theta, residual=residual, failed=sweep.failed | ~solved), None
 
 
 class Unshrunk(Update):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.designs.projected import Projected
 from bayeslasso_jax.numerics.arrays import first_true, rows_at
 from bayeslasso_jax.numerics.tracing import one_at_a_time_on_cpu
 from bayeslasso_jax.posterior.density.target import Length, Target
@@ -19,7 +20,7 @@ from bayeslasso_jax.posterior.gibbs.systems import System
 
 _CHUNK = 4
 """Rows of the tableau that are updated at once. Those past the last in use are never touched."""
-_LEAST_CAPACITY = 64
+_LEAST_CAPACITY, _LARGEST_TABLEAU = 64, 2**21
 _ROUNDING, _CLEAR_GAIN = 3000, 25
 """In units of the last place, and in nats."""
 
@@ -76,9 +77,15 @@ class _Tableau(NamedTuple):
 
 def capacity(target: Target) -> Length:
     """The most columns that can be in at once. More than n could fit any y."""
-    padded = min(target.columns.padded, max(target.rows.padded, _LEAST_CAPACITY))
+    room = room_beside_sparse(*target.Z.shape) if target.is_sparse else target.rows.padded
+    padded = min(target.columns.padded, max(room, _LEAST_CAPACITY))
     true = jnp.minimum(target.columns.true, jnp.maximum(target.rows.true, _LEAST_CAPACITY))
     return Length(padded + -padded % _CHUNK, jnp.minimum(true, padded).astype(jnp.int32))
+
+
+def room_beside_sparse(n: int, p: int) -> int:
+    """Each effect has a dense row in the tableau."""
+    return max(min(n, _LARGEST_TABLEAU // p), _LEAST_CAPACITY)
 
 
 def needs(target: Target, size: Length) -> Needs:
@@ -118,7 +125,10 @@ def _update(
         j = tableau.columns[slot]
         return total + jnp.where(j >= 0, values[j], 0) * systems.column(system, jnp.maximum(j, 0))
 
-    fitted = lax.fori_loop(zero, tableau.extent, add, jnp.zeros_like(system.y))
+    if isinstance(system.Z, Projected):
+        fitted = system.Z @ values
+    else:
+        fitted = lax.fori_loop(zero, tableau.extent, add, jnp.zeros_like(system.y))
     return Effects(
         tableau.included, values, fitted, tableau.large, inclusion, moves.is_sound(tableau)
     )

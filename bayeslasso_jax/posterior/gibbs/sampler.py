@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -40,13 +41,16 @@ class GibbsSampler(Sampler):
             system = strategy.precompute(System(target.Z, target.y, target.floor))
             for update in updates:
                 system = update.precompute(system, target)
-            target = target._replace(Z=target.Z[:0])
+            target = target if target.is_sparse else target._replace(Z=target.Z[:0])
         return cls(target, system, updates, jnp.asarray(num_warmup))
 
     def start(self, key: Array, start: Start) -> GibbsState:
         p, q = self.target.Z.shape[1], self.target.basis.shape[1]
         theta = jnp.zeros(p) if start.theta is None else start.theta
-        scales = Scales(start.log_scale, start.log_sigma)
+        log_groups, groups = start.log_groups, self.target.prior.groups
+        if groups is not None and log_groups is None:
+            log_groups = 0.5 * jax.random.normal(jax.random.fold_in(key, 1), (len(groups.labels),))
+        scales = Scales(start.log_scale, start.log_sigma, log_groups)
         own = [update.start(self.target) for update in self.updates]
         return GibbsState(theta, jnp.zeros(q), start.variances, scales, jnp.bool_(False), own)
 
@@ -75,6 +79,8 @@ class GibbsSampler(Sampler):
         latent: dict[str, Array] = {}
         for update, own in zip(self.updates, state.own, strict=True):
             latent |= update.report(own)
+        if state.scales.log_groups is not None:
+            latent["group_factors"] = jnp.exp(state.scales.log_groups)
         sigma = state.scales.sigma
         return Draw(state.theta, state.gamma, sigma, scale, local, jnp.bool_(False), latent)
 

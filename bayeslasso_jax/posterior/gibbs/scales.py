@@ -124,7 +124,7 @@ class NoiseGivenCoefficients(Update):
         if not target.prior.noise_scaled:
             now = draw_sigma(target, target.dof, now, squares, 0, variates.at(0))
             return sweep._replace(scales=now), None
-        penalty = jnp.sum((sweep.theta * jnp.exp(-now.log_scale)) ** 2 / sweep.variances)
+        penalty = jnp.sum((sweep.theta * jnp.exp(-now.own(target.prior))) ** 2 / sweep.variances)
         count = target.dof + target.columns.true
         now = draw_sigma(target, count, now, squares + penalty, 0, variates.at(0))
         if target.prior.learns_scale:

@@ -17,6 +17,7 @@ from bayeslasso_jax.posterior.gibbs import (
     systems,
 )
 from bayeslasso_jax.posterior.gibbs.coefficients import Unshrunk
+from bayeslasso_jax.posterior.gibbs.groups import GroupScales
 from bayeslasso_jax.posterior.gibbs.indicators import Effects
 from bayeslasso_jax.posterior.gibbs.moves import Variates
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
@@ -129,7 +130,7 @@ class SpikeAndSlabUpdate(Update):
             terms, squares = target.dof, sweep.squares()
             if prior.noise_scaled:
                 terms += count
-                squares += jnp.sum((sweep.theta * jnp.exp(-now.log_scale)) ** 2)
+                squares += jnp.sum((sweep.theta * jnp.exp(-now.own(prior))) ** 2)
             now = scales.draw_sigma(target, terms, now, squares, 0, randoms[2].moves.at(0))
         if prior.learns_scale:
             squares = jnp.sum((sweep.theta / now.absolute(prior)) ** 2)
@@ -187,7 +188,8 @@ def arrange(standard: list[Update]) -> list[Update]:
     """No strategy's way of drawing θ is needed, since only a few columns are ever in."""
     prelude, (first, *rest) = split_prelude(standard)
     stretch = [update for update in rest if isinstance(update, scales.Stretch)]
+    groups = [update for update in rest if isinstance(update, GroupScales)]
     if isinstance(first, corrected.Corrected):
         coefficients = dataclasses.replace(first, moves_scale=False, patient=True)
-        return [*prelude, CorrectedSpikeAndSlab(coefficients), *stretch]
-    return [*prelude, SpikeAndSlabUpdate(), Unshrunk(), *stretch * bool(prelude)]
+        return [*prelude, CorrectedSpikeAndSlab(coefficients), *groups, *stretch]
+    return [*prelude, SpikeAndSlabUpdate(), Unshrunk(), *groups, *stretch * bool(prelude)]

@@ -1,4 +1,4 @@
-"""Three ways to draw θ, and the sweep that goes with each.
+"""Four ways to draw θ, and the sweep that goes with each.
 
 Where θ can be integrated out, the scales are updated both with and without it. Interweaving the
 two views helps wherever either is slow.
@@ -10,6 +10,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from bayeslasso_jax import priors
+from bayeslasso_jax.designs import projected
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.programs import padded_size
@@ -18,6 +19,7 @@ from bayeslasso_jax.posterior.density.request import Request
 from bayeslasso_jax.posterior.density.target import Target
 from bayeslasso_jax.posterior.gibbs import (
     coefficients,
+    groups,
     horseshoe,
     plus_sparse,
     scales,
@@ -63,9 +65,9 @@ class Strategy(Pytree, abc.ABC):
         collapses = self.form is not None
         sweep: list[Update] = [FamilyParameters()] * bool(target.family.hyperpriors())
         sweep += self._given_variances(target)
-        if prior.learns_scale:
-            sweep += [scales.Stretch()] * (augments or not collapses)
-            sweep.append(scales.ScaleGivenCoefficients(cautious=not collapses))
+        sweep += [scales.Stretch()] * (prior.learns_scale and (augments or not collapses))
+        sweep += [groups.GroupScales()] * (prior.groups is not None)
+        sweep += [scales.ScaleGivenCoefficients(cautious=not collapses)] * prior.learns_scale
         sweep.append(coefficients.LocalVariances())
         for kind, arrange in _ARRANGEMENTS.items():
             sweep = arrange(sweep) if isinstance(prior, kind) else sweep
@@ -76,10 +78,15 @@ class Strategy(Pytree, abc.ABC):
         if target.loss is not None and self.form:
             return [Corrected(self.form)]
         sweep: list[Update] = [] if target.family.is_least_squares else [coefficients.Augment(self)]
-        sweep.append(coefficients.Block(self.form) if self.form else coefficients.Coordinates())
+        sweep.append(self.coefficient_update())
         if target.noise.known is None and not (self.form and target.prior.noise_scaled):
             sweep.append(scales.NoiseGivenCoefficients())
+        sweep += [groups.GroupStretch()] * (target.prior.groups is not None)
         return [*sweep, coefficients.Unshrunk()]
+
+    def coefficient_update(self) -> Update:
+        assert self.form
+        return coefficients.Block(self.form)
 
 
 class Gram(Strategy):
@@ -116,8 +123,30 @@ class Coordinate(Strategy):
         blocks = jnp.pad(system.Z.T, ((0, -p % size), (0, 0))).reshape(-1, size, n)
         return system._replace(Z=blocks, gram=blocks @ blocks.mT)
 
+    def coefficient_update(self) -> Update:
+        return coefficients.Coordinates()
 
-_NAMED: dict[str, Strategy] = {"gram": Gram(), "kernel": Kernel(), "coordinate": Coordinate()}
+
+class Iterative(Strategy):
+    """It needs only products with X, so it alone can keep a sparse one sparse."""
+
+    def side(self, n: int, p: int) -> int:
+        return 0
+
+    def precompute(self, system: System) -> System:
+        products = system.Z.gram if isinstance(system.Z, projected.Projected) else None
+        return system._replace(squares=projected.column_squares(system.Z), products=products)
+
+    def coefficient_update(self) -> Update:
+        return coefficients.ByConjugateGradients()
+
+
+_NAMED: dict[str, Strategy] = {
+    "gram": Gram(),
+    "kernel": Kernel(),
+    "coordinate": Coordinate(),
+    "iterative": Iterative(),
+}
 
 
 def default_strategy(n: int, p: int, must_factorise: bool = False) -> Strategy:
@@ -141,10 +170,17 @@ def read_strategy(name: str | None, n: int, p: int, request: Request) -> Strateg
             f"{' that takes weights' * weighted}, and {type(family).__name__} has neither. Use "
             'sample(method="nuts").'
         )
-    must_factorise = not family.can_augment(weighted)
-    if must_factorise and name == "coordinate":
+    must_factorise, outcomes = (
+        not family.can_augment(weighted),
+        "weighted " * weighted + type(family).__name__,
+    )
+    if must_factorise and name in ("coordinate", "iterative"):
         raise ValueError(
-            f'strategy="coordinate" is not for {"weighted " * weighted}{type(family).__name__} '
-            'outcomes; use "gram" or "kernel"'
+            f'strategy="{name}" is not for {outcomes} outcomes; use "gram" or "kernel"'
         )
+    if request.is_sparse:
+        if must_factorise or name not in (None, "iterative"):
+            remedy = 'method="nuts"' if must_factorise else 'strategy="iterative"'
+            raise ValueError(f"For {outcomes} outcomes on a large sparse X, use {remedy}")
+        return Iterative()
     return default_strategy(n, p, must_factorise) if name is None else _NAMED[name]

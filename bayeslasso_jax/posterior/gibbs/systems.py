@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.designs import projected
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.arrays import first_true, rows_at
 from bayeslasso_jax.numerics.tracing import runs_in_lockstep
@@ -26,12 +27,12 @@ class System(NamedTuple):
     The coordinate strategy holds Z as blocks of columns, shape (blocks, columns, n).
     """
 
-    Z: Array
+    Z: Any
     y: Array
     floor: Array
     gram: Array | None = None
     cross: Array | None = None
-    products: Array | None = None
+    products: Any = None
     """All of ZᵀZ, where ``gram`` is not that."""
     squares: Array | None = None
     """Its diagonal."""
@@ -257,7 +258,14 @@ def correlations(system: System, vector: Array, p: int) -> Array:
 
 
 def column(system: System, j: Array) -> Array:
-    return system.Z[:, j] if system.Z.ndim == 2 else system.Z.reshape(-1, len(system.y))[j]
+    if system.Z.ndim == 2:
+        return projected.column(system.Z, j)
+    return system.Z.reshape(-1, len(system.y))[j]
+
+
+def gram_times(system: System, vector: Array) -> Array:
+    """ZᵀZ times a vector."""
+    return (system.Z @ vector) @ system.Z if system.products is None else system.products @ vector
 
 
 def _whole_gram(system: System) -> Array | None:
@@ -275,12 +283,16 @@ def column_squares(system: System, p: int) -> Array:
 def products_with(system: System, j: Array, p: int) -> Array:
     """Row j of ZᵀZ."""
     gram = _whole_gram(system)
+    if isinstance(gram, projected.Projected):
+        return projected.column(gram, j)
     return correlations(system, column(system, j), p) if gram is None else gram[j]
 
 
 def with_products(system: System, Z: Array) -> System:
     """Ready for many calls of ``products_with``. ZᵀZ is kept if it is not much larger than Z."""
     n, p = Z.shape
+    if isinstance(Z, projected.Projected):
+        return system._replace(cross=system.y @ Z)
     worthwhile = _whole_gram(system) is None and p <= min(8 * n, _MOST_PRODUCTS)
     products = linalg.gram(Z) if worthwhile else None
     return system._replace(cross=system.y @ Z, products=products, squares=jnp.sum(Z**2, 0))

@@ -16,21 +16,31 @@ from bayeslasso_jax.priors import Prior
 class Scales(NamedTuple):
     log_scale: Array
     log_sigma: Array
+    log_groups: Any = None
+    """The log of each group's factor, if there are groups. The methods then give one per column."""
 
     @property
     def sigma(self) -> Array:
         return jnp.exp(self.log_sigma)
 
+    def own(self, prior: Prior) -> Array:
+        """The log of the prior's scale."""
+        return (
+            self.log_scale
+            if self.log_groups is None
+            else self.log_scale + prior.by_column(self.log_groups)
+        )
+
     def absolute(self, prior: Prior) -> Array:
         """The prior's scale in the units of θ."""
-        return jnp.exp(self.log_scale + prior.noise_scaled * self.log_sigma)
+        return jnp.exp(self.own(prior) + prior.noise_scaled * self.log_sigma)
 
     def over_sigma(self, prior: Prior) -> Array:
         """The prior's scale in units of σ, which is all that a factorisation depends on."""
-        return jnp.exp(self.log_scale - (not prior.noise_scaled) * self.log_sigma)
+        return jnp.exp(self.own(prior) - (not prior.noise_scaled) * self.log_sigma)
 
     def shifted(self, scale_shift: Any, sigma_shift: Any) -> "Scales":
-        return Scales(self.log_scale + scale_shift, self.log_sigma + sigma_shift)
+        return Scales(self.log_scale + scale_shift, self.log_sigma + sigma_shift, self.log_groups)
 
 
 class Sweep(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+import scipy.sparse
 import scipy.special
 
 from bayeslasso_jax.families import Family
@@ -27,7 +28,8 @@ class Draws:
     sigma: np.ndarray
     num_chains: int
     family: Family
-    X: np.ndarray
+    X: Any
+    """A NumPy array, or a SciPy one in CSR format."""
     y: np.ndarray
     offset: np.ndarray
     weights: np.ndarray
@@ -43,18 +45,22 @@ class Draws:
         return self.replace(**by_row, x_shift=data.x_shift, y_shift=data.y_shift)
 
     def tamed(self) -> Self:
-        """With each row of no weight moved to the mean, where it cannot overflow a sum."""
+        """With each row of no weight moved to the mean or to zero, where it overflows no sum."""
         if self.weights.all():
             return self
+        if scipy.sparse.issparse(self.X):
+            return self.replace(X=self.X.multiply(self.weights[:, None] > 0).tocsr())
         middle = np.average(self.X, 0, self.weights)
         return self.replace(X=np.where(self.weights[:, None] > 0, self.X, middle))
 
     def linear_predictors(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows and their eta, shape (rows, draws), so that memory stays bounded."""
         step = max(_NUMBERS_AT_ONCE // len(self.intercept), 1)
-        for start in range(0, len(self.X), step):
+        # SciPy would make this copy for every block.
+        coef = np.ascontiguousarray(self.coef.T) if scipy.sparse.issparse(self.X) else self.coef.T
+        for start in range(0, self.X.shape[0], step):
             rows = slice(start, start + step)
-            yield rows, self.X[rows] @ self.coef.T + self.intercept + self.offset[rows, None]
+            yield rows, self.X[rows] @ coef + self.intercept + self.offset[rows, None]
 
     def log_likelihoods(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """The same, each with the log-likelihood of one unit of its rows."""

@@ -90,6 +90,8 @@ def _require_proper(request: Request) -> None:
             "There is no evidence with unshrunk columns: their flat prior is improper, so a Bayes "
             "factor would be arbitrary. Give them a small positive weight, or compare by loo()."
         )
+    if request.prior.groups is not None:
+        raise ValueError("There is no evidence for a prior with groups; compare by loo()")
     if noise and noise.known is None and not np.all(np.array(noise.parameters()) > 0):
         raise ValueError(
             "There is no evidence under an improper prior on sigma2. Leave sigma2 at None, or give "

@@ -18,14 +18,23 @@ def to_datatree(posterior: "Posterior", log_likelihood: bool) -> Any:
 
     draws, axes, shape = posterior.host_draws(), ("chain", "draw"), posterior.sigma.shape
     coords = {axis: np.arange(size) for axis, size in zip(axes, shape, strict=True)}
-    variables: dict[str, tuple] = {name: (axes, x) for name, x in posterior.scalars().items()}
+    variables: dict[str, tuple] = {
+        name: (axes, x) for name, x in posterior.scalars(groups=False).items()
+    }
     for name in ("coef", "local_scales"):
         if getattr(posterior, name) is not None:
             variables[name] = ((*axes, "feature"), posterior.unrounded(name))
     for name, drawn in posterior.latent.items():
-        variables[name] = ((*axes, "feature")[: drawn.ndim], np.asarray(drawn))
+        last = "group" if name == "group_factors" else "feature"
+        variables[name] = ((*axes, last)[: drawn.ndim], np.asarray(drawn))
+    labels = {"feature": list(posterior.feature_names)}
+    if posterior.prior.groups is not None:
+        scales = posterior.group_scales()
+        labels["group"] = list(posterior.prior.groups.labels)
+        each = [scales.get(label, np.full(shape, np.nan)) for label in labels["group"]]
+        variables["group_scale"] = ((*axes, "group"), np.stack(each, -1))
     groups = {
-        "posterior": xr.Dataset(variables, coords | {"feature": list(posterior.feature_names)}),
+        "posterior": xr.Dataset(variables, coords | labels),
         "sample_stats": xr.Dataset({"diverging": (axes, np.asarray(posterior.diverging))}, coords),
         "observed_data": xr.Dataset({k: ("row", x) for k, x in draws.outcomes().items()}),
     }

@@ -7,6 +7,7 @@ import numpy as np
 from bayeslasso_jax.inputs import blurring, checks, labels
 from bayeslasso_jax.inputs.data import as_matrix, as_offset, require_offset_if
 from bayeslasso_jax.posterior.questions.draws import Draws, interval_ends
+from bayeslasso_jax.posterior.questions.on_host import host_matrix
 
 
 class Prediction(NamedTuple):
@@ -37,16 +38,18 @@ def for_new_rows(
         X = labels.match_columns("X", X, names)
         rows = as_matrix(X, "X", draws.X.shape[1])
         blurring.in_prediction("X", rows, draws.coef.mean(0), names)
-        rows = np.asarray(rows, np.float64)
-        checks.require_finite_columns(rows, labels.column_names(X))
-        draws = draws.replace(X=rows - draws.x_shift, offset=np.zeros(len(rows)))
+        rows = host_matrix(rows)
+        if isinstance(rows, np.ndarray):
+            checks.require_finite_columns(rows, labels.column_names(X))
+        rows = rows - draws.x_shift if draws.x_shift.any() else rows
+        draws = draws.replace(X=rows, offset=np.zeros(rows.shape[0]))
     if offset is None:
         return draws
-    return draws.replace(offset=np.asarray(as_offset(offset, len(draws.X), index), np.float64))
+    return draws.replace(offset=np.asarray(as_offset(offset, draws.X.shape[0], index), np.float64))
 
 
 def predict(draws: Draws, prob: float) -> Prediction:
-    ends, table = interval_ends(prob), np.empty((5, len(draws.X)))
+    ends, table = interval_ends(prob), np.empty((5, draws.X.shape[0]))
     for rows, eta in draws.linear_predictors():
         mean = draws.mean(eta)
         table[0, rows], table[1:3, rows] = mean.mean(1), np.quantile(mean, ends, axis=1)

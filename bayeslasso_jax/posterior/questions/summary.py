@@ -23,6 +23,8 @@ class Trouble(NamedTuple):
     divergences: int
     modes: list[float]
     mode_missed: bool
+    most_effects: int | None = None
+    """How many columns can stand out beside a sparse X, if a draw has had that many."""
 
 
 def not_mixed(problems: tuple[str, ...]) -> str:
@@ -187,6 +189,11 @@ def _sampler_problems(trouble: Trouble, mixes_slowly: bool) -> Iterator[str]:
             f"The posterior may have modes at sigma = {places}, which the chains seldom or never "
             "move between. The prior conflicts with the data: widen its scale, or use "
             "noise_scaled=True."
+        )
+    if trouble.most_effects:
+        yield (
+            f"More columns would stand out than the {trouble.most_effects} that there is room for "
+            "beside this sparse X. Use priors.Laplace or priors.Horseshoe."
         )
     if trouble.divergences:
         yield (

@@ -89,9 +89,9 @@ class SurvivalDraws(Draws):
         log_hazard = self.ask(loss.log_baseline, fitted, counts)
         family: Any = self.family
         baseline = Baseline(family, self.y[:, TIME], self.y[:, STRATUM], log_hazard)
-        family.codes_of(strata, len(new.X))
+        family.codes_of(strata, new.X.shape[0])
         table, step = [], max(16 * _NUMBERS_AT_ONCE // (len(fitted) * max(np.size(times), 1)), 1)
-        for start in range(0, len(new.X), step):
+        for start in range(0, new.X.shape[0], step):
             rows = slice(start, start + step)
             eta = self.coef[some] @ new.X[rows].T + self.intercept[some, None] + new.offset[rows]
             drawn = baseline.survival(

@@ -30,6 +30,7 @@ class Start(NamedTuple):
     variances: Array
     theta: Array | None = None
     latent: dict[str, Array] | None = None
+    log_groups: Array | None = None
 
 
 Transition = Callable[[Any, Any, Array], Any]

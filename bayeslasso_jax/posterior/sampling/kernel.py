@@ -202,7 +202,8 @@ def _update(key: Array, sites: Sites, request: Request, strategy: Strategy) -> S
     if set(sites) != (wanted := _sample_sites(target, coordinates)):
         raise ValueError(f"sites must be {sorted(wanted)}, but they are {sorted(sites)}")
     log_sigma = 0.5 * jnp.log(jnp.asarray(sites.get("sigma2", target.noise.known)))
-    now = Scales(jnp.log(sites.get("scale", prior.scale)), log_sigma)
+    log_groups = jax.tree.map(jnp.log, sites.get("group_factors"))
+    now = Scales(jnp.log(sites.get("scale", prior.scale)), log_sigma, log_groups)
     coef, shrunk = sites["coef"], coordinates.widths > 0
     local = sites.get("local_scales", jnp.ones_like(coef))
 
@@ -215,7 +216,9 @@ def _update(key: Array, sites: Sites, request: Request, strategy: Strategy) -> S
     theta, update = u * now.absolute(prior), LocalVariances()
     variances = update.draw(target, u, local**2, *randoms.draw(keys[1], [update.needs(target)]))
     eta = request.data.X @ coef + (request.data.x_shift @ coef + sites.get("intercept", 0))
-    gibbs = sampler.start(key, Start(*now, variances, theta))._replace(gamma=eta @ target.basis)
+    gibbs = sampler.start(key, Start(*now[:2], variances, theta, None, log_groups))._replace(
+        gamma=eta @ target.basis
+    )
     drawn = _sweep(
         KernelState({}, gibbs.failed, jnp.int32(0), keys[2], gibbs, sampler, coordinates)
     ).z
@@ -246,7 +249,7 @@ def _publish(
         "scale": draw.scale,
         "local_scales": draw.local_scales,
         "sigma": draw.sigma,
-        "coef_scale": gibbs.scales.absolute(target.prior),
+        "coef_scale": Scales(*gibbs.scales[:2]).absolute(target.prior),
         **draw.latent,
     }
     names = _sample_sites(target, coordinates) | {"sigma", "coef_scale"}

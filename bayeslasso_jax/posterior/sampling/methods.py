@@ -11,7 +11,7 @@ from bayeslasso_jax.numerics.programs import runs_in_numpy
 from bayeslasso_jax.numerics.pytrees import Pytree, static
 from bayeslasso_jax.posterior.density.target import Target, compress
 from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
-from bayeslasso_jax.posterior.gibbs.strategies import Strategy, default_strategy
+from bayeslasso_jax.posterior.gibbs.strategies import Iterative, Strategy, default_strategy
 from bayeslasso_jax.posterior.sampling.chain import Sampler, Start
 from bayeslasso_jax.posterior.sampling.nuts import NutsSampler
 from bayeslasso_jax.posterior.sampling.starts import after_gibbs
@@ -59,7 +59,7 @@ class ByGibbs(Method):
 
     def prepare(self, target: Target, least_rows: int = 0) -> Target:
         target = compress(target)
-        if not runs_in_numpy(target):
+        if target.is_sparse or not runs_in_numpy(target):
             return target
         rows, columns = self.strategy.padded_shape(*target.Z.shape)
         return target.padded(max(rows, least_rows), columns)
@@ -71,7 +71,14 @@ class ByGibbs(Method):
         return target, self.strategy
 
     def block(self, target: Target) -> int:
-        return min(max(_NUMBERS_PER_BLOCK // target.Z.shape[1], 4), 250)
+        return min(
+            max(
+                _NUMBERS_PER_BLOCK
+                // (max(target.Z.shape) if target.is_sparse else target.Z.shape[1]),
+                4,
+            ),
+            250,
+        )
 
 
 class ByNuts(Method):
@@ -84,13 +91,15 @@ class ByNuts(Method):
 
     def pilot(self, target: Target) -> tuple[Target, Strategy]:
         n, p = target.Z.shape
-        return compress(target), default_strategy(n, p, target.loss is not None)
+        strategy = (
+            Iterative() if target.is_sparse else default_strategy(n, p, target.loss is not None)
+        )
+        return compress(target), strategy
 
     def settle(self, target: Target, key: Array, start: Start) -> Start:
         """NUTS may never find the columns that stand out of a sparse prior, as Gibbs does."""
-        if not (
-            target.prior.hyperpriors() and target.family.suits_gibbs(target.weights is not None)
-        ):
+        suits_gibbs = target.family.suits_gibbs(target.weights is not None)
+        if not (target.prior.hyperpriors() and suits_gibbs) or (target.is_sparse and target.loss):
             return start
         return after_gibbs(*self.pilot(target), key, start)
 

@@ -10,6 +10,7 @@ from numpyro.distributions import biject_to
 from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
+from bayeslasso_jax.designs import projected
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.pytrees import static
@@ -34,7 +35,7 @@ class NutsSampler(Sampler):
         # Classes that many columns can separate say far less than the curvature at zero suggests,
         # and whitening by it would hurt. Those stay non-centred.
         root = jnp.ones(n) if target.weights is None else jnp.sqrt(target.weights)
-        if target.family.is_location or n >= 5 * p:
+        if (target.family.is_location or n >= 5 * p) and not target.is_sparse:
             left, singular_values, directions = linalg.svd(root[:, None] * target.Z)
         directions = jnp.pad(directions, ((0, 0), (0, target.basis.shape[1])))
         projections = (root * target.y if target.family.is_location else 0 * root) @ left
@@ -44,7 +45,7 @@ class NutsSampler(Sampler):
     def _model(self) -> None:
         target = self.target
         p, q = target.Z.shape[1], target.basis.shape[1]
-        prior = target.prior.replace(weights=jnp.append(jnp.ones(p), jnp.zeros(q)))
+        prior = target.prior.padded(p + q).replace(weights=jnp.append(jnp.ones(p), jnp.zeros(q)))
 
         def predictor(coef: Array) -> Array:
             return target.Z @ coef[:p] + target.basis @ coef[p:]
@@ -94,9 +95,10 @@ class NutsSampler(Sampler):
         latent = {
             name: sites[name] for name in prior.hyperpriors() | self.target.family.hyperpriors()
         }
-        u, over_sigma = theta / sites["coef_scale"], sites["coef_scale"] / sites["sigma"]
+        own = sites["coef_scale"] * prior.by_column(latent.get("group_factors"))
+        u, over_sigma = theta / own, own / sites["sigma"]
         if (inclusion := prior.inclusion_given(u, latent, over_sigma)) is not None:
-            inclusion = jnp.where(jnp.any(self.target.Z != 0, 0), inclusion, 0)
+            inclusion = jnp.where(projected.column_squares(self.target.Z) > 0, inclusion, 0)
             included = jax.random.bernoulli(jax.random.fold_in(state.rng_key, 7), inclusion)
             latent |= {"included": included, "inclusion": inclusion}
         return Draw(

@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.distributions import biject_to
 
+from bayeslasso_jax.designs import projected
 from bayeslasso_jax.posterior.density.noise import NoisePrior
 from bayeslasso_jax.posterior.density.target import Target
 from bayeslasso_jax.posterior.gibbs import systems
@@ -65,7 +66,7 @@ def choose_starts(
     if may_conflict and target.family.is_least_squares and not prior.follows_noise:
         return _survey(target, strategy, jax.random.fold_in(keys[0], 3), ranks)
     starts = jax.vmap(neutral_start, (None, 0))(target, keys)
-    if prior.learns_scale and target.loss is not None:
+    if prior.learns_scale and target.loss is not None and not target.is_sparse:
         further = starts.log_scale + (ranks % 2 == 0) * _stretch_past_outliers(target)
         allowed = jnp.isfinite(jax.vmap(prior.log_hyperprior)(further))
         starts = starts._replace(log_scale=jnp.where(allowed, further, starts.log_scale))
@@ -103,7 +104,7 @@ def after_gibbs(target: Target, strategy: Strategy, key: Array, start: Start) ->
         return sampler.sweep(state, sampler.draw_randoms(jax.random.fold_in(key, k + 4)), k)
 
     state = lax.fori_loop(0, _PILOT_SWEEPS, sweep, sampler.start(key, start))
-    (log_scale, log_sigma), latent = state.scales, sampler.report(state).latent
+    (log_scale, log_sigma, _), latent = state.scales, sampler.report(state).latent
     return Start(log_scale, log_sigma, state.variances, state.theta, latent)
 
 
@@ -147,7 +148,9 @@ def _widen(target: Target, start: Start) -> Start:
         guess = _scale_of_the_data(target, start.log_sigma)
         allowed = jnp.isfinite(prior.log_hyperprior(guess))
         log_scale = jnp.where(allowed & (guess > log_scale), guess, log_scale)
-    squares = jnp.sum(target.Z**2, 0) * Scales(log_scale, start.log_sigma).absolute(prior) ** 2
+    squares = (
+        projected.column_squares(target.Z) * Scales(log_scale, start.log_sigma).absolute(prior) ** 2
+    )
     variances = jnp.where(squares > 0, jnp.maximum(_total_squares(target) / squares, 1), 1)
     return start._replace(log_scale=log_scale, variances=variances)
 
@@ -197,7 +200,9 @@ def _survey(target: Target, strategy: Strategy, key: Array, ranks: Array) -> tup
         state = sampler.sweep(state, sampler.draw_randoms(key), jnp.int32(0))
         residual = system.y - systems.fitted(system, state.theta)
         squares = system.floor + residual @ residual
-        visit = Start(*state.scales, state.variances, state.theta)
+        visit = Start(
+            *state.scales[:2], state.variances, state.theta, None, state.scales.log_groups
+        )
         return state, (visit, squares, climb(state, squares, following))
 
     def travel(leg: tuple[Start, Array, Array]) -> tuple[Start, Array]:
