@@ -12,6 +12,7 @@ from jax import Array
 
 from bayeslasso_jax.designs.dense import Dense
 from bayeslasso_jax.designs.grams import DenseGram, SparseGram
+from bayeslasso_jax.designs.packed import Packed
 from bayeslasso_jax.designs.sparse import Sparse
 from bayeslasso_jax.numerics.arrays import uses_numpy, xp
 from bayeslasso_jax.numerics.pytrees import Pytree
@@ -24,6 +25,8 @@ class Projected(Pytree):
     root: Array
     left: Array
     right: Array
+    packed: tuple[Packed, Packed] | None
+    """The entries of ``inner`` and of its transpose. Only NumPy can lay them out."""
     gram: Any = None
     """Its product with itself, where that is kept: an array or another of these."""
 
@@ -38,30 +41,44 @@ class Projected(Pytree):
         return self.inner.rows
 
     def __matmul__(self, coef: Array) -> Array:
-        return self.root * self.inner.times(coef) - self.left @ (self.right @ coef)
+        if self.packed is None or uses_numpy():
+            whole = self.inner.times(coef)
+        else:
+            whole = self.packed[0].times(coef) - coef @ self.inner.mean
+        return self.root * whole - self.left @ (self.right @ coef)
 
     def __rmatmul__(self, vectors: Array) -> Array:
-        return self.inner.transpose_times(vectors * self.root) - vectors @ self.left @ self.right
+        weighted = vectors * self.root
+        if self.packed is None or uses_numpy():
+            whole = self.inner.transpose_times(weighted)
+        else:
+            level = xp.sum(weighted, -1, keepdims=True) * self.inner.mean
+            whole = self.packed[1].times(weighted) - level
+        return whole - vectors @ self.left @ self.right
 
 
 def as_operand(design: Dense | Sparse) -> Any:
     if isinstance(design, Dense):
         return design.matrix
-    (n, p), dtype = design.shape, design.mean.dtype
-    return Projected(design, xp.ones(n, dtype), xp.zeros((n, 0), dtype), xp.zeros((0, p), dtype))
+    (n, p), dtype, packed = design.shape, design.mean.dtype, None
+    if uses_numpy():
+        packed = Packed.of(design.entries.tocsr()), Packed.of(design.entries.T)
+    left, right = xp.zeros((n, 0), dtype), xp.zeros((0, p), dtype)
+    return Projected(design, xp.ones(n, dtype), left, right, packed)
 
 
 def weigh_rows(Z: Any, root: Array) -> Any:
     if not isinstance(Z, Projected):
         return root[:, None] * Z
-    return Projected(Z.inner, root * Z.root, root[:, None] * Z.left, Z.right)
+    return Projected(Z.inner, root * Z.root, root[:, None] * Z.left, Z.right, Z.packed)
 
 
 def subtract(Z: Any, left: Array, right: Array) -> Any:
     """Z − left @ right."""
     if not isinstance(Z, Projected):
         return Z - left @ right
-    return Projected(Z.inner, Z.root, xp.hstack([Z.left, left]), xp.vstack([Z.right, right]))
+    left, right = xp.hstack([Z.left, left]), xp.vstack([Z.right, right])
+    return Projected(Z.inner, Z.root, left, right, Z.packed)
 
 
 def column(Z: Any, j: Array) -> Array:

@@ -77,12 +77,12 @@ def read_inputs(
         penalty_weights = checks.as_numeric("penalty_weights", penalty_weights)
     data, family = as_data(X, y, family, fit_intercept, penalty_weights, offset)
     n, p = data.X.shape
-    penalty = _read_penalty(penalty, positive, family, labels.column_names(X), p)
+    read = _read_penalty(penalty, positive, family, labels.column_names(X), p)
     inputs = Inputs(
         data,
         family,
-        penalty,
-        _read_solver(solver, penalty, as_design(data.X)),
+        read,
+        _read_solver(solver, penalty or read, as_design(data.X)),
         checks.as_float("l2", l2),
         _weights("penalty_weights", penalty_weights, p),
         as_weights(sample_weight, n, labels.row_index(X, y)),
@@ -147,8 +147,8 @@ def _read_solver(name: Any, penalty: Penalty, design: Design) -> Solver:
     for key, solver in _SOLVERS.items():
         if name in ("auto", key) and solver.takes(penalty, design):
             return solver
-    what = "a sparse X" if design.is_sparse else "this penalty"
-    raise ValueError(f'solver={name!r} cannot solve for {what}; use "auto"')
+    what = "a sparse X" if design.is_sparse else type(penalty).__name__
+    raise ValueError(f'solver={name!r} cannot solve {what}; use "auto"')
 
 
 def takes_options(fn: Callable[P, R]) -> Callable[P, R]:

@@ -6,6 +6,7 @@ from jax import Array
 
 from bayeslasso_jax.designs import Design, as_design
 from bayeslasso_jax.designs.dense import Dense, centre
+from bayeslasso_jax.designs.grams import Gram
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.families.losses import Hessian, Loss
 from bayeslasso_jax.inputs.data import LARGEST_OFFSET, Data
@@ -111,7 +112,7 @@ class Problem(NamedTuple):
             ridge=self.ridge[members],
             usable=self.usable[members],
             null_gradient=self.null_gradient[members],
-            gram=None,
+            gram=self.gram.subset(members) if isinstance(self.gram, Gram) else None,
         )
 
     def padded(self, n: int, p: int) -> "Problem":

@@ -81,7 +81,7 @@ def _solve_padded(
 
 def _certify_in_pieces(part: Problem, lams: Array, l2: Array, run: Run) -> Certified:
     """In NumPy. Each λ needs a residual, and those of a whole path may be far larger than X."""
-    size = lams_at_once(len(part.weights))
+    size = lams_at_once(part.design.shape[0 if part.gram is None else 1])
     pieces = [
         _certify(part, lams[k : k + size], l2, Run(*(x[k : k + size] for x in run)))
         for k in range(0, len(lams), size)

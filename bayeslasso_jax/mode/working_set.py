@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.designs.grams import Gram
 from bayeslasso_jax.mode import runs
 from bayeslasso_jax.mode.certificate import violation_ratios
 from bayeslasso_jax.mode.problem import Problem
@@ -125,9 +126,11 @@ def _round(problem: Problem, lams: Array, l2: Array, progress: _Progress, rung: 
     if not whole:
         coef = arrays.with_columns(xp.zeros((length, p), own.dtype), members, own)
         # The certificate extends to the other columns if none of them wants in.
-        gradient = problem.design.transpose_times(
-            problem.loss.residual(part.linear_predictor(own, intercept))
-        )
+        if isinstance(problem.gram, Gram):
+            gradient = problem.null_gradient - coef @ problem.gram
+        else:
+            residual = problem.loss.residual(part.linear_predictor(own, intercept))
+            gradient = problem.design.transpose_times(residual)
         ratios = violation_ratios(problem, lams, gradient, slack)
         outside = arrays.with_columns(xp.ones(p, bool), members, False)
         blamed = xp.any((ratios > 1) & outside, 1)

@@ -132,7 +132,8 @@ def test_metadata_routing_takes_groups_to_the_splitter(data):
 
 def test_several_outcomes_give_scikit_learns_multi_task_estimators():
     X, y = regression(TALL)
-    X, y = scipy.sparse.coo_matrix(X * (X > 0)), np.c_[y, X[:, 3] - y, X[:, 0] ** 2]
+    X = scipy.sparse.coo_matrix(X * (X > 0))
+    y = y[:, None] / 3 + X @ np.eye(12, 3) * 3
     exact = {"tol": 1e-15, "max_iter": 10**5}
     theirs = linear_model.MultiTaskLassoCV(cv=3, **exact).fit(X.toarray(), y)
     ours = LassoCV(cv=3, penalty=MultiTask()).fit(X, y)

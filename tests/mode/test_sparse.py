@@ -201,11 +201,12 @@ def test_derivatives_in_the_hyperparameters_hold_where_columns_repeat_in_a_fold(
     matrix = scipy.sparse.csr_array(X)
 
     def loss(at):
-        weights = jnp.ones(12).at[2].set(at[1])
+        weights = jnp.ones(12).at[9].set(at[1])
         return bl.cv_loss(matrix, y, at[0], np.arange(60) // 20, penalty_weights=weights)
 
     at = np.array([2.0, 0.7])
-    assert_allclose(jax.jit(jax.grad(loss))(at), differences(loss, at, 1e-3), 1e-3)
+    # How the two columns share their effect is only settled to the root of the rounding error.
+    assert_allclose(jax.jit(jax.grad(loss))(at), differences(loss, at, 1e-2), 1e-3)
 
 
 @pytest.mark.slow

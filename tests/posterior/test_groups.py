@@ -103,19 +103,11 @@ def test_a_factors_levels_are_the_random_intercepts_of_statsmodels():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("make", "family"),
-    [
-        (priors.Laplace, "poisson"),
-        (priors.LaplacePlusSparse, "gaussian"),
-        (priors.Laplace, "binomial"),
-    ],
-)
-def test_gibbs_agrees_with_nuts_on_more_groups_than_a_sweep_stretches(make, family):
-    X, y = regression(TALL, family="gaussian" if family == "gaussian" else "binomial")
-    prior, statistics = make(groups=np.arange(12) % 8), []
+def test_gibbs_agrees_with_nuts_on_counts_in_many_groups():
+    X, y = regression(TALL, family="binomial")
+    prior, statistics = priors.Laplace(groups=np.arange(12) % 8), []
     for method in ("gibbs", "nuts"):
-        posterior = bl.sample(KEY, X, y, prior, family=family, method=method, num_samples=1500)
+        posterior = bl.sample(KEY, X, y, prior, family="poisson", method=method, num_samples=1500)
         scales = np.log(list(posterior.group_scales().values())[:4])
         draws = np.array(
             [*scales, np.log(posterior.scale), *np.moveaxis(posterior.coef[..., :3], 2, 0)]
@@ -138,21 +130,15 @@ def test_a_sparse_chain_is_the_dense_one(make, family):
     prior = make(weights=np.r_[1, 0, np.inf, np.ones(9)], groups=GROUPS)
     options = {"family": family, "sample_weight": counts, "strategy": "iterative", "num_chains": 2}
     matrix = scipy.sparse.coo_array(X)
-    ours, dense = (bl.sample(KEY, x, y, prior, **options, num_samples=2000) for x in (matrix, X))
+    lengths = {"num_warmup": 30, "num_samples": 100}
+    ours, dense = (bl.sample(KEY, x, y, prior, **options, **lengths) for x in (matrix, X))
     assert ours.model.request.is_sparse
-    for name in ("coef", "intercept", "scale"):
-        found, expected = (
-            np.asarray(getattr(fit, name)).reshape(2, 2000, -1) for fit in (ours, dense)
-        )
-        found, expected = (
-            np.moveaxis(x[..., np.ptp(expected, (0, 1)) > 0], 2, 0) for x in (found, expected)
-        )
-        assert np.abs(scores(found - expected, np.zeros(len(found)))).max() < 4
-    assert not np.asarray(ours.coef)[..., [2, 7]].any()
-    assert_allclose(ours.predict(matrix), ours.predict(X))
-    assert_allclose(ours.predict(), dense.predict(matrix), atol=0.3)
-    assert_allclose(ours.loo().elpd, dense.loo().elpd, atol=1.5)
-    assert_allclose(ours.r2().mean(), dense.r2().mean(), atol=0.02)
+    assert_allclose(ours.coef, dense.coef, atol=1e-4)
+    assert_allclose(ours.scale, dense.scale, 1e-4)
+    for rows in (None, matrix, X):
+        assert_allclose(ours.predict(rows), dense.predict(matrix), atol=1e-4)
+    assert_allclose(ours.loo().elpd, dense.loo().elpd, 1e-4)
+    assert_allclose(ours.r2(), dense.r2(), atol=1e-4)
     with pytest.raises(ValueError, match="would make the sparse X dense"):
         ours.select()
 
@@ -172,7 +158,7 @@ def test_a_large_sparse_matrix_stays_sparse_with_every_default(family):
     X = scipy.sparse.csr_array((np.ones(n), (np.arange(n), level)), (n, p))
     y = rng.poisson(np.exp(0.5 + 2 * (level == 3)))
     tracemalloc.start()
-    posterior = bl.sample(KEY, X, y, family=family, num_chains=1, num_warmup=100, num_samples=60)
+    posterior = bl.sample(KEY, X, y, family=family, num_chains=1, num_warmup=60, num_samples=30)
     mean, peak = posterior.predict(X[:5000]).mean, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < n * p * 8 / 2

@@ -39,7 +39,7 @@ class Lockstep(Solver):
     def ladder(self, problem: Problem) -> list[Rung]:
         """A compiled program takes all the columns at once."""
         p, sizes = problem.design.shape[1], []
-        if runs_in_numpy(problem) and problem.gram is None:
+        if runs_in_numpy(problem) and (problem.gram is None or p > _FEW_COLUMNS):
             sizes = [_FIRST_RUNG << k for k in range(32) if 1.3 * (_FIRST_RUNG << k) < p]
         return [Rung(size) for size in (*sizes, p)]
 

@@ -1,5 +1,6 @@
 """The updates of θ and γ, and of the latent variables that make them Gaussian."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.conjugate_gradients import conjugate_gradients
 from bayeslasso_jax.numerics.pytrees import static
 from bayeslasso_jax.posterior.density.target import Length, Target
-from bayeslasso_jax.posterior.gibbs import moves, scales, systems
+from bayeslasso_jax.posterior.gibbs import groups, moves, scales, systems
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
 from bayeslasso_jax.posterior.gibbs.systems import Factor, Form, System
 from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
@@ -82,9 +83,10 @@ class Block(Update):
         most = max(self.form.most_moves, _PERSISTENT_MOVES * self.persistent)
         return most * scales.can_collapse(target)
 
-    def needs(self, target: Target) -> Needs:
+    def needs(self, target: Target) -> list[Needs]:
         # One set of variates goes to the current point, and one to σ.
-        return Needs(self.form.normals(target), moves=self._most_moves(target) + 2)
+        own = Needs(self.form.normals(target), moves=self._most_moves(target) + 2)
+        return [own] if target.prior.groups is None else [own, groups.collapsed_needs(target)]
 
     def start(self, target: Target) -> Array:
         return moves.first_step()
@@ -104,20 +106,22 @@ class Block(Update):
         return jnp.where(narrow & (iteration % 4 > 0), 0, count.astype(jnp.int32))
 
     def step(
-        self, sweep: Sweep, own: Array, randoms: Randoms, extra: Array | None = None
+        self, sweep: Sweep, own: Array, randoms: list[Randoms], extra: Array | None = None
     ) -> tuple[Sweep, Array]:
         sweep, collapsed, own = self.move_scales(sweep, own, randoms, extra)
         return self.draw(sweep, collapsed, randoms), own
 
     def move_scales(
-        self, sweep: Sweep, own: Array, randoms: Randoms, extra: Array | None = None
+        self, sweep: Sweep, own: Array, randoms: list[Randoms], extra: Array | None = None
     ) -> tuple[Sweep, Collapsed, Array]:
         """θ is out of date until ``draw`` has followed. ``extra`` is as for a ``Form``."""
-        target, system, variates = sweep.target, sweep.system, randoms.moves
-        form, count = (
-            self.form(system, sweep.spread(), extra),
-            self._moves_now(target, own, sweep.iteration),
-        )
+        target, system, variates = sweep.target, sweep.system, randoms[0].moves
+        form_at = functools.partial(self.form, system, extra=extra)
+        if target.prior.groups is None:
+            form = form_at(sweep.spread())
+        else:
+            sweep, form = groups.move_collapsed(sweep, form_at, randoms[1])
+        count = self._moves_now(target, own, sweep.iteration)
         steps = own * 4 ** (0.5 - 2 * variates.coin % 1) if self.persistent else own
         steps = jnp.broadcast_to(steps, variates.coin.shape)
         now, factor, stretch, taken = scales.collapse(
@@ -130,9 +134,9 @@ class Block(Update):
         sweep = sweep._replace(scales=now, failed=sweep.failed | ~factor.sound)
         return sweep, Collapsed(form, factor, stretch), own
 
-    def draw(self, sweep: Sweep, collapsed: Collapsed, randoms: Randoms) -> Sweep:
+    def draw(self, sweep: Sweep, collapsed: Collapsed, randoms: list[Randoms]) -> Sweep:
         form, factor, stretch = collapsed
-        theta = form.draw(factor, stretch, sweep.scales.sigma, randoms.normals)
+        theta = form.draw(factor, stretch, sweep.scales.sigma, randoms[0].normals)
         theta = sweep.target.masked(theta, 0)
         residual = sweep.system.y - systems.fitted(sweep.system, theta)
         return sweep._replace(theta=theta, residual=residual)

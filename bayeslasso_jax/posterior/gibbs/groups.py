@@ -1,18 +1,21 @@
 """Updates of the factors by which each group's scale differs from the common one."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayeslasso_jax.numerics.arrays import sum_by
+from bayeslasso_jax.numerics.arrays import select, sum_by
 from bayeslasso_jax.posterior.density.target import Length, Target
 from bayeslasso_jax.posterior.gibbs import moves, scales, systems
 from bayeslasso_jax.posterior.gibbs.moves import Variates
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
+from bayeslasso_jax.posterior.gibbs.systems import Factor, Form
 from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
 from bayeslasso_jax.priors.hyperpriors import group_factor, log_density_of_log
 
-_MOVES, _MOST_STRETCHED = 6, 6
+_MOVES, _MOST_STRETCHED, _LONGEST_STEP = 6, 6, 6.0
 
 
 def _count(target: Target) -> int:
@@ -27,6 +30,49 @@ def _prior_ratio(logs: Array, shift: Array) -> Array:
 def _in_rows(variates: Variates) -> Variates:
     """With a row for each move, and a column for each group."""
     return Variates(*(part.reshape(_MOVES, -1) for part in variates))
+
+
+def collapsed_needs(target: Target) -> Needs:
+    return Needs(uniforms=(Length(2, 2),), moves=1)
+
+
+def move_collapsed(
+    sweep: Sweep, form_at: Callable[[Array], Form], randoms: Randoms
+) -> tuple[Sweep, Form]:
+    """Move one group's factor with θ integrated out, and return the form at the outcome.
+
+    With p > n the data fix the total of the prior variances far better than its division, so a
+    learned scale moves the other way by as much as keeps that total.
+    """
+    target, now, prior, variates = (
+        sweep.target,
+        sweep.scales,
+        sweep.target.prior,
+        randoms.moves.at(0),
+    )
+    (place, size), index = randoms.uniforms[0], prior.group_index
+    group = index[(place * target.columns.true).astype(int)]
+    shift, variances = (
+        _LONGEST_STEP * 0.04**size * variates.stride(),
+        target.masked(sweep.spread() ** 2, 0),
+    )
+    share = jnp.sum(jnp.where(index == group, variances, 0)) / jnp.sum(variances)
+    common = -0.5 * jnp.log1p(share * jnp.expm1(2 * shift)) * prior.learns_scale
+    new = now.shifted(common, 0)._replace(log_groups=now.log_groups.at[group].add(shift))
+    forms = [form_at(sweep._replace(scales=at).spread()) for at in (now, new)]
+
+    def cost(factor: Factor) -> Array:
+        return factor.half_logdet + factor.misfit / (2 * now.sigma**2)
+
+    # Both go through one loop, so that the factorisation is compiled once.
+    factors = lax.map(
+        lambda flag: forms[0].or_else(forms[1], flag).factorise(jnp.ones(())), jnp.arange(2) > 0
+    )
+    gain = -jnp.diff(cost(factors))[0] + scales.hyperprior_ratio(prior, now, common)
+    taken = (
+        variates.accepts(gain + _prior_ratio(now.log_groups[group], shift)) & factors.sound.all()
+    )
+    return sweep._replace(scales=select(taken, new, now)), forms[0].or_else(forms[1], taken)
 
 
 class GroupScales(Update):

@@ -95,6 +95,13 @@ class Form(abc.ABC):
     def __init__(self, system: System, spread: Array, extra: Array | None = None) -> None:
         self.system, self.spread, self.extra = system, spread, extra
 
+    def or_else(self, other: "Form", wanted: Array) -> "Form":
+        """``other`` if it is ``wanted``. The two differ only in their spreads."""
+        form = copy.copy(self)
+        for name in vars(self).keys() & {"spread", "matrix"}:
+            setattr(form, name, jnp.where(wanted, getattr(other, name), getattr(self, name)))
+        return form
+
     def stretched(self, stretch: Array) -> Array:
         spread = stretch * self.spread
         return spread if self.extra is None else jnp.sqrt(spread**2 + self.extra)

@@ -99,8 +99,12 @@ def _advance(
     return state, draws, sampler.failed(state)
 
 
-# The older code generator draws the latent variables of the rows a third more slowly.
-@compiled(suits_old_generator=lambda sampler, *_: sampler.target.family.is_least_squares)
+def _suits_old_generator(sampler: Sampler, *_: Any) -> bool:
+    """It draws the rows' latent variables a third more slowly, and is slower still to scatter."""
+    return sampler.target.family.is_least_squares and not sampler.target.is_sparse
+
+
+@compiled(suits_old_generator=_suits_old_generator)
 def _advance_one(
     sampler: Sampler, recording: Recording, keys: Array, chain: Array, *rest: Any
 ) -> tuple[Any, Draw, Array]:
