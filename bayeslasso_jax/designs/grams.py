@@ -20,7 +20,7 @@ class Gram(abc.ABC):
     def __rmatmul__(self, vectors: Any) -> Any: ...
 
     @abc.abstractmethod
-    def subset(self, members: np.ndarray) -> "Gram": ...
+    def subset(self, members: Any) -> "Gram": ...
 
     @abc.abstractmethod
     def diagonal(self) -> Any: ...
@@ -41,7 +41,7 @@ class DenseGram(Gram):
     def __rmatmul__(self, vectors: Any) -> Any:
         return vectors @ self.matrix
 
-    def subset(self, members: np.ndarray) -> Gram:
+    def subset(self, members: Any) -> Gram:
         return DenseGram(self.matrix.take(members, 0).take(members, 1))
 
     def diagonal(self) -> Any:
@@ -63,7 +63,7 @@ class SparseGram(Gram):
     def __rmatmul__(self, vectors: Any) -> Any:
         return (self.matrix @ vectors.T).T - (vectors @ self.level)[..., None] * self.level
 
-    def subset(self, members: np.ndarray) -> Gram:
+    def subset(self, members: Any) -> Gram:
         return SparseGram(self.matrix[members][:, members], self.level[members])
 
     def diagonal(self) -> Any:
@@ -93,7 +93,7 @@ class GramByClass(Gram):
         rows[:, :-1], rows[:, -1] = rows[:, :-1] @ self.inner, 0
         return by_class[..., self.owner, self.column]
 
-    def subset(self, members: np.ndarray) -> Gram:
+    def subset(self, members: Any) -> Gram:
         column = self.column[members]
         used = np.unique(column[column >= 0])
         column = np.where(column >= 0, np.searchsorted(used, column), -1)

@@ -141,7 +141,8 @@ class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
             )
             offset = as_offset(offset, len(eta), None, family.num_classes)
             null, fitted = (family.bind(1.0 * y, weights, part) for part in (offset, eta))
-            null, zeros = null.about_the_null(True), np.zeros(eta.size)
+            zeros: Any = np.zeros(eta.size)
+            null = null.about_the_null(True)
             return 1 - fitted.value(zeros) / null.value(zeros + null.null_intercept())
 
 

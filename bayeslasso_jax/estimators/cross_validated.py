@@ -181,7 +181,7 @@ class LassoCV(Regressor, Penalised):
         eta = np.asarray(path.predict(X[rows], offset))
         with in_numpy():
             loss = family.bind(y[rows], np.where(test > 0, test, train)[rows], None)
-            by_outcome = np.moveaxis(eta, 1, -1).reshape(len(eta), -1)
+            by_outcome: Any = np.moveaxis(eta, 1, -1).reshape(len(eta), -1)
             deviance = 2 * np.asarray(loss.held_out(by_outcome, test[rows] > 0))
         return deviance / (test.sum() * (family.num_classes or 1))
 

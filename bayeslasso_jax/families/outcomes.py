@@ -30,7 +30,7 @@ class Outcomes(Family):
     is_location = _as_for_each("is_location")
     is_least_squares = _as_for_each("is_least_squares")
     step_bound = _as_for_each("step_bound")
-    degenerate_outcomes = property(  # type: ignore[assignment]
+    degenerate_outcomes = property(
         lambda self: f"{self.each.degenerate_outcomes} in one of its columns"
     )
 
@@ -42,7 +42,7 @@ class Outcomes(Family):
                 f"column for each outcome, but has {y.shape}"
             )
         checks.require(name, y, self.admits, self.outcomes)
-        return y, Outcomes(y.shape[1], each=self.each.read(y[:, 0], n, index, name)[1])
+        return y, Outcomes(num_classes=y.shape[1], each=self.each.read(y[:, 0], n, index, name)[1])
 
     def bind(self, y: Any, weights: Any, offset: Any) -> Loss:
         return _SummedLoss(self, y, weights, offset, xp.zeros(self.num_classes, weights.dtype))

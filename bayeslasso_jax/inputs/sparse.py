@@ -79,9 +79,7 @@ def refuse_blurred(design: Sparse, used: Any, names: labels.Names | None) -> Non
     matrix, (n, p) = design.entries, design.shape
     full = np.flatnonzero((np.diff(matrix.indptr) == n) & np.broadcast_to(used, p))
     if full.size:
-        columns, shown = (
-            matrix[:, full].toarray(),
-            tuple(names[j] if names else j for j in full.tolist()),
-        )
+        columns = matrix[:, full].toarray()
+        shown: Any = [names[j] if names else j for j in full.tolist()]
         blurring.in_fit("X", columns, True, shown)
         blurring.refuse_before_rounding("X", columns, shown)

@@ -120,12 +120,12 @@ class Curvature(NamedTuple):
 
     diagonal: np.ndarray
     direction: np.ndarray
-    index: np.ndarray
+    group: np.ndarray
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         radial = np.sqrt(self.diagonal) * self.direction
         return (
-            self.diagonal * vector - radial * np.bincount(self.index, radial * vector)[self.index]
+            self.diagonal * vector - radial * np.bincount(self.group, radial * vector)[self.group]
         )
 
 

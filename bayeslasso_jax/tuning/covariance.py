@@ -126,7 +126,7 @@ def _weights(request: Request, posterior: Posterior) -> Array:
 
     def log_joint(draw: tuple) -> Array:
         coef, intercept, sigma, local, numbers = draw
-        sites, jacobian = {"coef": coef, "sigma2": sigma**2, "local_scales": local}, 0.0
+        sites, jacobian = {"coef": coef, "sigma2": sigma**2, "local_scales": local}, jnp.zeros(())
         for name, law in laws.items():
             # Held fixed on the real line, in case the hyperprior's support moves.
             to_support = dist.biject_to(law.support)

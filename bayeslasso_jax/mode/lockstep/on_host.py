@@ -112,7 +112,7 @@ class _ActiveSet:
     def _refined(self, curvature: Curvature | None, added: Any, rhs: Any, tolerance: Any) -> Any:
         """By the last factorisation, or None unless each use of it cuts the residual sharply."""
         assert self._inverse
-        x, left, size = 0, rhs, np.inf
+        x, left, size = 0 * rhs, rhs, np.inf
         while (new := np.max(abs(left))) > tolerance or size == np.inf:
             if not new < _SHARPLY * size:
                 return None

@@ -31,8 +31,8 @@ def to_datatree(posterior: "Posterior", log_likelihood: bool) -> Any:
     if posterior.prior.groups is not None:
         scales = posterior.group_scales()
         labels["group"] = list(posterior.prior.groups.labels)
-        each = [scales.get(label, np.full(shape, np.nan)) for label in labels["group"]]
-        variables["group_scale"] = ((*axes, "group"), np.stack(each, -1))
+        drawn_scales = [scales.get(label, np.full(shape, np.nan)) for label in labels["group"]]
+        variables["group_scale"] = ((*axes, "group"), np.stack(drawn_scales, -1))
     groups = {
         "posterior": xr.Dataset(variables, coords | labels),
         "sample_stats": xr.Dataset({"diverging": (axes, np.asarray(posterior.diverging))}, coords),
