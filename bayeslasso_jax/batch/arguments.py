@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from bayeslasso_jax.inputs import blurring, labels
 from bayeslasso_jax.numerics.keys import is_key
@@ -34,6 +35,11 @@ class Arguments:
             raise ValueError(f"in_axes {in_axes} does not match {len(args)} arguments") from error
         axes = self.structure.flatten_up_to(spread)
         labels.require_same_order(leaves)
+        if any(map(scipy.sparse.issparse, leaves)):
+            raise ValueError(
+                "A SciPy matrix cannot be an argument of a batched function. Close over it, as in "
+                "batched(lambda y: lasso(X, y, 1.0))."
+            )
         leaves = [x if isinstance(x, jax.Array) else np.asarray(x) for x in leaves]
         for x, axis in zip(leaves, axes, strict=True):
             if axis is not None and not -x.ndim <= axis < x.ndim:

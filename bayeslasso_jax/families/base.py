@@ -112,7 +112,10 @@ class Family(Pytree, abc.ABC):
         """The outcomes of n rows, checked, and the family with whatever it learns from them."""
         y = checks.as_numeric(name, y)
         if y.shape not in ((n,), (n, 1)):
-            raise ValueError(f"{name} must have shape ({n},), one value per row, but has {y.shape}")
+            hint = ". For several outcomes, see penalties.MultiTask" * (y.ndim == 2 and len(y) == n)
+            raise ValueError(
+                f"{name} must have shape ({n},), one value per row, but has {y.shape}{hint}"
+            )
         y = y.reshape(n)
         checks.require(name, y, self.admits, self.outcomes)
         for parameter in self.positive_parameters:
@@ -149,6 +152,9 @@ class Family(Pytree, abc.ABC):
         """Whether the rows of positive weight leave nothing to fit, not even an intercept."""
         falls = self.recession(y, jnp.array([[-1.0], [1.0]])) > 0
         return jnp.any(jnp.all(falls | (weights == 0), 1))
+
+    def describe_degenerate(self, y: Any, weights: Any) -> str:
+        return self.degenerate_outcomes
 
     def null_intercept(self, y: Array, weights: Array, offset: Array | None) -> Array:
         """The best constant to add to the offset, by Newton steps inside a bracket."""

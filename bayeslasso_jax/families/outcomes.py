@@ -30,9 +30,6 @@ class Outcomes(Family):
     is_location = _as_for_each("is_location")
     is_least_squares = _as_for_each("is_least_squares")
     step_bound = _as_for_each("step_bound")
-    degenerate_outcomes = property(
-        lambda self: f"{self.each.degenerate_outcomes} in one of its columns"
-    )
 
     def read(self, y: Any, n: int, index: Any, name: str) -> tuple[Any, Family]:
         y = checks.as_numeric(name, y)
@@ -69,6 +66,10 @@ class Outcomes(Family):
         if self.is_least_squares:
             return np.False_
         return sum(self.each.is_degenerate(column, weights) for column in y.T) > 0
+
+    def describe_degenerate(self, y: Any, weights: Any) -> str:
+        first = np.argmax([self.each.is_degenerate(column, weights) for column in y.T])
+        return f"{self.each.degenerate_outcomes} in its column {first}"
 
     def duality_gap(self, loss: Array, shrink: Array) -> Array:
         return self.each.duality_gap(loss, shrink)

@@ -56,10 +56,11 @@ def as_offset(offset: Any, n: int, index: Any, width: int | None = None) -> Any:
         return None
     offset = checks.as_numeric("offset", labels.match_rows("offset", offset, index))
     shape = (n,) if width is None else (n, width)
-    if offset.shape == () or (width is None and offset.shape == (n, 1)):
-        offset = offset.reshape(-1) + np.zeros(shape, np.float32)
+    if offset.shape in ((), (n, 1)):
+        offset = (offset.reshape(-1, 1) + np.zeros((n, width or 1), np.float32)).reshape(shape)
     if offset.shape != shape:
-        raise ValueError(f"offset must have shape {shape}, but has {offset.shape}")
+        shared = "" if width is None else f", or ({n}, 1) if all share it"
+        raise ValueError(f"offset must have shape {shape}{shared}, but has {offset.shape}")
     checks.require("offset", offset, np.isfinite, "finite; an exposure of 0 has no logarithm")
     return offset
 
@@ -131,7 +132,8 @@ def require_something_to_fit(y: Any, weights: Any, family: Family) -> None:
     if not is_traced((y, weights)):
         degenerate = family.is_degenerate(np.asarray(y), np.asarray(weights))
         if not is_traced(degenerate) and degenerate:
-            raise ValueError(f"y holds {family.degenerate_outcomes}, so there is nothing to fit")
+            what = family.describe_degenerate(np.asarray(y), np.asarray(weights))
+            raise ValueError(f"y holds {what}, so there is nothing to fit")
 
 
 def narrow(name: str, values: Any, may_shift: bool) -> tuple[Any, Any]:

@@ -20,6 +20,8 @@ class Groups:
     """Each column's place among them."""
     names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
     """The columns' names, if the labels came as a Series or a dict."""
+    is_ordered: bool = dataclasses.field(default=True, repr=False)
+    """False for a dict, whose order need not be that of the columns."""
 
     @classmethod
     def read(cls, given: Any) -> "Groups":
@@ -27,8 +29,8 @@ class Groups:
             return given
         if is_traced(given):
             raise ValueError("groups sets the shapes of arrays, so it cannot be traced")
-        names = labels.entry_names(given)
-        if isinstance(given, Mapping):
+        names, is_ordered = labels.entry_names(given), not isinstance(given, Mapping)
+        if not is_ordered:
             names, given = tuple(map(str, given)), list(given.values())
         each = np.asarray(given, object)
         if each.ndim != 1 or not each.size or any(np.ndim(label) for label in each):
@@ -39,10 +41,20 @@ class Groups:
             distinct, index = np.unique(each, return_inverse=True)
         except TypeError as error:
             raise ValueError("groups must be labels of one kind, with none missing") from error
-        return cls(tuple(np.array(distinct.tolist()).tolist()), tuple(index.tolist()), names)
+        return cls(
+            tuple(np.array(distinct.tolist()).tolist()), tuple(index.tolist()), names, is_ordered
+        )
 
     def for_columns(self, names: tuple[str, ...] | None, p: int | None = None) -> "Groups":
-        """In the order of these columns."""
+        """In the order of these columns. Those without names answer to their numbers."""
+        numbers = tuple(map(str, range(len(self.index))))
+        if names is None and self.names and set(self.names) == set(numbers):
+            names = numbers
+        if names is None and not self.is_ordered:
+            raise ValueError(
+                "groups is a dict, but X has no column names to match it by. Key it by the "
+                "columns' numbers, or give a list with a label for each column."
+            )
         index = labels.match_entries("groups", np.array(self.index), names, self.names)
         if p not in (None, len(index)):
             raise ValueError(

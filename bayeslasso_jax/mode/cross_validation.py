@@ -153,7 +153,7 @@ def make_folds(y: Any, weights: Any, family: Family, folds: Any, seed: int) -> A
         for k, kept in enumerate(np.asarray(weights) * ~np.asarray(masks)):
             degenerate = family.is_degenerate(np.asarray(y), kept)
             if not kept.any() or (not is_traced(degenerate) and degenerate):
-                left = family.degenerate_outcomes if kept.any() else "no rows"
+                left = family.describe_degenerate(np.asarray(y), kept) if kept.any() else "no rows"
                 raise ValueError(f"folds: holding out fold {k} leaves {left} to train on")
     return masks
 

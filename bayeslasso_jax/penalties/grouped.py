@@ -46,8 +46,9 @@ class GroupLasso(_Grouped):
 
     Args:
         groups: a label for each column. A Series or a dict is matched to a frame's columns by name.
-        weights: w, in the order of the sorted labels, or a Series or a dict by label. By default
-            the root of each group's size. 0 frees a group from its norm; infinity leaves it out.
+        weights: w, in the order of the sorted labels; a Series or a dict by label; or one number.
+            By default the root of each group's size. 0 frees a group from its norm, and infinity
+            leaves it out.
         l1_ratio: ρ, from 0 to 1.
 
     Example:
@@ -68,6 +69,7 @@ class GroupLasso(_Grouped):
         index = np.array(groups.index)
         given = np.sqrt(np.bincount(index)) if self.weights is None else self.weights
         name = "the groups' weights"
+        given = [given] * len(groups.labels) if isinstance(given, int | float) else given
         weights = checks.as_float(name, groups.in_order(name, given), (len(groups.labels),))
         ratio = checks.as_float("l1_ratio", self.l1_ratio, ())
         checks.require_non_negative(name, weights)

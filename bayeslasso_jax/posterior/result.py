@@ -13,7 +13,7 @@ from jax import Array
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.inputs.data import Data
 from bayeslasso_jax.numerics import precision, pytrees
-from bayeslasso_jax.numerics.arrays import xp
+from bayeslasso_jax.numerics.arrays import in_numpy, xp
 from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_failure
 from bayeslasso_jax.numerics.tracing import is_traced
@@ -321,14 +321,16 @@ class Posterior:
         """
         self._require_indicators()
         self._require_single()
-        self._require_dense("credible_sets")
         interval_ends(prob)
         checks.require("min_correlation", min_correlation, lambda r: 0 <= r <= 1, "from 0 to 1")
         with precision.direct_call():
-            columns = np.asarray(prepare(precision.in_working_precision(self.model.request))[0].Z)
+            columns = precision.on_host(
+                prepare(precision.in_working_precision(self.model.request))[0].Z
+            )
         included = np.asarray(self.latent["included"]).reshape(-1, columns.shape[1])
         self.warn_unless_mixed()
-        return credible_sets(included, columns, prob, min_correlation)
+        with in_numpy():
+            return credible_sets(included, columns, prob, min_correlation)
 
     def _require_dense(self, method: str) -> None:
         if self.model.request.is_sparse:

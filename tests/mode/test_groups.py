@@ -129,11 +129,11 @@ def test_groups_and_their_weights_are_matched_by_label():
         assert_allclose(bl.lasso(frame, y, 9.0, penalty=penalty).coef, expected, atol=1e-12)
 
 
-def test_a_series_of_weights_for_numbered_groups_follows_its_index():
+def test_numbers_serve_as_labels_where_there_are_no_names():
     X, y = regression(TALL)
     weights = np.array([1.0, 4.0, 0.5, 2.0, 3.0])
     expected = bl.lasso(X, y, 9.0, penalty=GroupLasso(GROUPS, weights)).coef
-    penalty = GroupLasso(GROUPS, pd.Series(weights)[::-1])
+    penalty = GroupLasso({j: GROUPS[j] for j in np.argsort(GROUPS)}, pd.Series(weights)[::-1])
     assert_array_equal(bl.lasso(X, y, 9.0, penalty=penalty).coef, expected)
 
 
@@ -198,6 +198,7 @@ def test_a_constant_outcome_and_a_repeated_column_change_nothing_else():
     ("options", "message"),
     [
         (lambda: {"penalty": GroupLasso([0, 1])}, "one label for each of 12 columns"),
+        (lambda: {"penalty": GroupLasso(dict.fromkeys("abcdefghijkl", 0))}, "no column names"),
         (lambda: {"penalty": GroupLasso([[0, 1], [2]])}, "one label for each column"),
         (lambda: {"penalty": GroupLasso([*GROUPS[1:], np.nan])}, "none missing"),
         (lambda: {"penalty": GroupLasso(["a", None] * 6)}, "none missing"),

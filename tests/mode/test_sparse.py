@@ -154,6 +154,13 @@ def test_nothing_of_the_dense_size_is_made(family):
     assert_allclose(gradient[fit.coef != 0], np.sign(fit.coef)[fit.coef != 0], tol(1e-9, 1e-6))
 
 
+def test_a_rare_level_that_separates_the_classes_is_named_as_the_cause():
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.eye(levels)[rng.integers(levels, size=600)] for levels in (5, 150)])
+    with pytest.raises(bl.NumericalError, match="No finite optimum"):
+        bl.lasso(scipy.sparse.csr_array(X), rng.integers(2, size=600), 0.0, family="binomial")
+
+
 def test_bad_input_is_named():
     X, y = holed(TALL)
     matrix = scipy.sparse.csr_array(X)
@@ -163,6 +170,8 @@ def test_bad_input_is_named():
         bl.alo_loss(matrix, y, 1.0)
     with pytest.raises(ValueError, match="must have 12 columns"):
         bl.lasso(matrix, y, 1.0).predict(matrix[:, :5])
+    with pytest.raises(ValueError, match="Close over it"):
+        bl.batched(bl.lasso, in_axes=(None, 0, None))(matrix, y[None], 1.0)
     with pytest.raises(ValueError, match="real numbers"):
         bl.lasso(1j * matrix, y, 1.0)
     X[:, 9] = 1.7e9 + 100 * y

@@ -15,7 +15,9 @@ from scipy import stats
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
+from bayeslasso_jax.numerics.precision import direct_call
 from bayeslasso_jax.posterior.density import request
+from bayeslasso_jax.posterior.density.target import compress, prepare
 from tests.problems import TALL, regression
 
 KEY = jax.random.key(0)
@@ -124,8 +126,10 @@ def test_gibbs_agrees_with_nuts_on_counts_in_many_groups():
     [(priors.LaplacePlusSparse, "gaussian"), (priors.Horseshoe, "binomial")],
 )
 def test_a_sparse_chain_is_the_dense_one(make, family):
-    X, y = regression(TALL, family=family)
-    X, counts = X * (X > 0.5), 1.0 + (np.arange(60) % 3) * (family == "gaussian")
+    # With more rows, least squares on a dense X would be compressed, and draw other numbers.
+    rows = 13 if family == "gaussian" else 60
+    X, y = (x[:rows] for x in regression(TALL, family=family))
+    X, counts = X * (X > 0.5), 1.0 + (np.arange(rows) % 3) * (family == "gaussian")
     X[:, 7], X[:, 9] = 0, X[:, 9] + 1e6
     prior = make(weights=np.r_[1, 0, np.inf, np.ones(9)], groups=GROUPS)
     options = {"family": family, "sample_weight": counts, "strategy": "iterative", "num_chains": 2}
@@ -139,8 +143,31 @@ def test_a_sparse_chain_is_the_dense_one(make, family):
         assert_allclose(ours.predict(rows), dense.predict(matrix), atol=1e-4)
     assert_allclose(ours.loo().elpd, dense.loo().elpd, 1e-4)
     assert_allclose(ours.r2(), dense.r2(), atol=1e-4)
+    if "included" in ours.latent:
+        sets = [[list(found) for found in fit.credible_sets(0.2)] for fit in (ours, dense)]
+        assert sets[0] == sets[1] != []
     with pytest.raises(ValueError, match="would make the sparse X dense"):
         ours.select()
+
+
+@pytest.mark.parametrize("levels", [8, 300])
+def test_the_gram_matrix_that_is_kept_is_that_of_the_dense_columns(levels):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=900), np.eye(levels)[rng.integers(levels, size=900)]]
+    prior, y, counts = (
+        priors.Laplace(weights=np.r_[0, np.ones(levels)]),
+        X[:, 0],
+        rng.integers(3, size=900),
+    )
+    with direct_call():
+        given = y, prior, None, "gaussian", True, None, None, counts, 0
+        ours, dense = (
+            compress(prepare(request.read_request(x, *given))[0]).Z
+            for x in (scipy.sparse.csr_array(X), X)
+        )
+    vector = rng.normal(size=levels + 1)
+    for product in (ours.gram @ jax.device_put(vector), ours @ jax.device_put(vector) @ ours):
+        assert_allclose(product, dense @ vector @ dense, atol=1e-9)
 
 
 def test_a_small_sparse_matrix_gives_the_very_draws_of_the_dense_one():

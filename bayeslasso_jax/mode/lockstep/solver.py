@@ -145,6 +145,9 @@ def _solve(problem: Problem, regulariser: Regulariser, start: Run) -> Run:
             intercept + length * lift,
             steps.is_unbounded(problem, thresholds, ridge, step),
         )
+        # Further on, the damping of the linear systems would hide the direction.
+        gain, eps = step.eta @ hessian.times(step.eta), xp.finfo(coef.dtype).eps
+        going &= ~(found.unbounded & (gain < eps**0.45 * problem.null_objective))
         return found, count + 1, going & (count < steps.MAX_STEPS)
 
     return while_loop(lambda state: state[2], newton, (start, 0, xp.bool_(True)))[0]

@@ -1,7 +1,12 @@
 """Small sets of similar columns, each of which very probably holds a real effect."""
 
+import functools
+from typing import Any
+
 import numpy as np
 import scipy.sparse
+
+from bayeslasso_jax.designs import projected
 
 _IDENTICAL = 1 - 1e-10
 _LEAST_SEED = 0.005
@@ -9,7 +14,7 @@ _LEAST_SEED = 0.005
 
 
 def credible_sets(
-    included: np.ndarray, columns: np.ndarray, prob: float, min_correlation: float
+    included: np.ndarray, columns: Any, prob: float, min_correlation: float
 ) -> list[np.ndarray]:
     """``included`` has axes [draw, column]. ``columns`` are orthogonal to the unshrunk ones.
 
@@ -18,8 +23,13 @@ def credible_sets(
     them.
     """
     by_column = scipy.sparse.csr_array(included.T)
-    counts, norms = included.sum(0), np.linalg.norm(columns, axis=0)
-    directions = np.ascontiguousarray((columns / np.where(norms > 0, norms, 1)).T)
+    counts, norms = included.sum(0), np.sqrt(projected.column_squares(columns))
+
+    @functools.cache
+    def correlations(j: int) -> np.ndarray:
+        products = np.abs(projected.column(columns, j) @ columns)  # type: ignore[arg-type]
+        return products / (norms[j] * np.where(norms > 0, norms, 1))
+
     free, found, needed = norms > 0, [], prob * len(included)
     for seed in np.argsort(-counts, kind="stable"):
         if counts[seed] < _LEAST_SEED * len(included):
@@ -29,8 +39,7 @@ def credible_sets(
         members, similar = [seed], np.flatnonzero(free)
         missed = ~included[:, seed]
         while len(included) - missed.sum() < needed:
-            correlation = np.abs(directions[similar] @ directions[members[-1]])
-            similar = similar[correlation >= min_correlation]
+            similar = similar[correlations(members[-1])[similar] >= min_correlation]
             gains = by_column[similar] @ missed.astype(np.int32)
             if len(included) - missed.sum() + gains.sum() < needed:
                 break
@@ -39,7 +48,7 @@ def credible_sets(
         else:
             members = _pruned(members, included, needed)
             # No data can tell identical columns apart, so none of them is left out by chance.
-            twins = np.any(np.abs(directions @ directions[members].T) >= _IDENTICAL, axis=1)
+            twins = np.any([correlations(j) >= _IDENTICAL for j in members], 0)
             found.append(np.flatnonzero(twins & free))
             free[found[-1]] = False
     return found
