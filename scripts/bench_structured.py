@@ -98,10 +98,10 @@ def sparse(args: argparse.Namespace) -> None:
             seconds, coef = answer(command, folder, len(lams))
             row(f"glmnet {thresh}", seconds, gap(X, y, lams, coef))
     centring = {"X_offset": np.ravel(X.mean(0)), "X_scale": np.ones(X.shape[1])}
-    for tol in (1e-10, 1e-4):
-        options = {"alphas": lams / len(y), "tol": tol, "max_iter": 10**6, **centring}
-        theirs = timed(lambda o=options: linear_model.lasso_path(X, y - y.mean(), **o), warm=False)
-        row(f"scikit-learn {tol:g}", theirs.seconds, gap(X, y, lams, theirs.result[1].T))
+    # At a tolerance of 1e-10 it takes many minutes.
+    options = {"alphas": lams / len(y), "max_iter": 10**6, **centring}
+    theirs = timed(lambda: linear_model.lasso_path(X, y - y.mean(), **options), warm=False)
+    row("scikit-learn, default", theirs.seconds, gap(X, y, lams, theirs.result[1].T))
 
 
 def groups(args: argparse.Namespace) -> None:
