@@ -33,6 +33,14 @@ class Gram(abc.ABC):
     def costs(self) -> tuple[float, float]:
         """Of one product and of ``as_array``, in entries of a dense matrix that are read."""
 
+    def root_rows(self) -> float:
+        """How many rows ``root`` would give; infinitely many if there is none."""
+        return np.inf
+
+    def root(self) -> np.ndarray:
+        """A matrix A with AᵀA equal to this one."""
+        raise NotImplementedError
+
 
 class DenseGram(Gram):
     def __init__(self, matrix: np.ndarray) -> None:

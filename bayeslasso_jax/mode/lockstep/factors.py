@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from scipy.linalg import blas, lapack
 
 from bayeslasso_jax.designs.grams import FLOPS_PER_ENTRY, Gram, GramByClass
@@ -12,14 +13,18 @@ from bayeslasso_jax.penalties.base import Curvature
 LARGEST_ARRAY = 2**25
 
 
-def without_gram(curvature: Curvature | None, diagonal: np.ndarray) -> Linear:
-    """By Sherman and Morrison's formula."""
-    if curvature is None:
-        return lambda vector: vector / diagonal
+def _sherman_morrison(curvature: Curvature, diagonal: np.ndarray) -> tuple[Any, Any]:
+    """The inverse of their sum is a diagonal, plus a term of rank one for each group."""
     own, direction, index = curvature
     inverse = 1 / (own + diagonal)
     left = np.bincount(index, direction**2 * diagonal * inverse)[index]
-    radial = np.sqrt(own / np.where(left > 0, left, 1)) * direction * inverse
+    return inverse, np.sqrt(own / np.where(left > 0, left, 1)) * direction * inverse
+
+
+def without_gram(curvature: Curvature | None, diagonal: np.ndarray) -> Linear:
+    if curvature is None:
+        return lambda vector: vector / diagonal
+    (inverse, radial), index = _sherman_morrison(curvature, diagonal), curvature.group
     return lambda vector: inverse * vector + radial * np.bincount(index, radial * vector)[index]
 
 
@@ -28,8 +33,15 @@ def _repeats(gram: Gram, size: int) -> Gram | None:
     return gram.inner if isinstance(gram, GramByClass) and size == np.prod(gram.shape) else None
 
 
+def goes_by_rows(gram: Gram, size: int) -> bool:
+    """Groups, or a ridge, can keep many more columns active than there are rows."""
+    return 1.5 * gram.root_rows() < size <= LARGEST_ARRAY / gram.root_rows()
+
+
 def cost(gram: Gram, size: int) -> float:
     """Of ``factorise``, in the units of ``Gram.costs``. It is infinite if memory forbids it."""
+    if goes_by_rows(gram, size):
+        return gram.root_rows() * size * (30 + gram.root_rows() / FLOPS_PER_ENTRY)
     inner, times = _repeats(gram, size), 1
     if inner is not None:
         gram, size, times = inner, len(inner.diagonal()), 4
@@ -40,6 +52,8 @@ def cost(gram: Gram, size: int) -> float:
 
 def factorise(gram: Gram, curvature: Curvature | None, diagonal: np.ndarray) -> Linear | None:
     """None if rounding leaves the matrix indefinite."""
+    if goes_by_rows(gram, len(diagonal)):
+        return _by_rows(gram.root(), curvature, diagonal)
     inner = _repeats(gram, len(diagonal))
     if inner is not None and curvature is not None:
         return _by_outcome(inner.as_array(), curvature, diagonal)
@@ -51,6 +65,25 @@ def factorise(gram: Gram, curvature: Curvature | None, diagonal: np.ndarray) -> 
         matrix[rows, columns] -= radial[rows] * radial[columns]
     factor = _cholesky(matrix, diagonal)
     return None if factor is None else lambda rhs: lapack.dpotrs(factor, rhs, lower=True)[0]
+
+
+def _by_rows(root: np.ndarray, curvature: Curvature | None, diagonal: np.ndarray) -> Linear | None:
+    """By Woodbury's formula, from I + A M Aᵀ, where M is the inverse without the Gram matrix."""
+    if curvature is None:
+        spread = root / np.sqrt(diagonal)
+    else:
+        inverse, radial = _sherman_morrison(curvature, diagonal)
+        by_group = scipy.sparse.csr_array((radial, (curvature.group, np.arange(len(radial)))))
+        spread = np.hstack([root * np.sqrt(inverse), (by_group @ root.T).T])
+    if (factor := _cholesky(spread @ spread.T, 1.0)) is None:
+        return None
+    response = without_gram(curvature, diagonal)
+
+    def solve(rhs: Any) -> Any:
+        dual = lapack.dpotrs(factor, root @ response(rhs), lower=True)[0]
+        return response(rhs - dual @ root)
+
+    return solve
 
 
 def _by_outcome(matrix: np.ndarray, curvature: Curvature, diagonal: np.ndarray) -> Linear | None:

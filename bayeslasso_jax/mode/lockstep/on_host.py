@@ -43,6 +43,12 @@ class Products(Gram):
     def as_array(self) -> Any:
         return self.hessian.gram(self.design, self.mean)
 
+    def root_rows(self) -> float:
+        return self.design.shape[0] if isinstance(self.hessian, Diagonal) else np.inf
+
+    def root(self) -> Any:
+        return self.hessian.root(self.design.as_array() - self.mean)
+
     def costs(self) -> tuple[float, float]:
         (n, p), product = self.design.shape, self.design.product_cost
         if isinstance(self.hessian, Diagonal) and isinstance(self.design, Sparse):
@@ -97,6 +103,7 @@ class _ActiveSet:
 
         if self._inverse and (x := self._refined(curvature, added, rhs, tolerance)) is not None:
             return x
+        by_rows = factors.goes_by_rows(self.gram, len(rhs))
         iteration = self.gram.costs()[0] + 20 * len(rhs) + _PER_ITERATION
         if np.isfinite(budget := factors.cost(self.gram, len(rhs)) / iteration):
             if budget > max(_FEWEST_ITERATIONS, 1.5 * self.too_few):
@@ -106,7 +113,9 @@ class _ActiveSet:
                 self.too_few = budget
             self._inverse = factors.factorise(self.gram, curvature, added)
             if self._inverse:
-                return self._inverse(rhs)
+                # Through the rows, a nearly singular system loses digits that refining restores.
+                x = self._refined(curvature, added, rhs, tolerance) if by_rows else None
+                return self._inverse(rhs) if x is None else x
         return iterate(None)[0]
 
     def _refined(self, curvature: Curvature | None, added: Any, rhs: Any, tolerance: Any) -> Any:
