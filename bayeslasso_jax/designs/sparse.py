@@ -15,6 +15,8 @@ from bayeslasso_jax.designs.grams import SPARSE_COST, DenseGram, Gram, SparseGra
 from bayeslasso_jax.numerics.arrays import stop_gradient, sum_by, uses_numpy, xp
 from bayeslasso_jax.numerics.pytrees import static
 
+SMALL_SPARSE = 2**22
+"""Up to this many entries, zeros included, a sparse matrix may be made dense if that is faster."""
 _TERMS_AT_ONCE = 2**22
 _MOST_PAIRS = 32
 """A Gram matrix is not formed if that takes more than this many products for each entry of X."""

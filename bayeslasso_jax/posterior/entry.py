@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.designs.sparse import SMALL_SPARSE
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics import precision
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced
-from bayeslasso_jax.posterior.density.request import SMALL_SPARSE, Request, read_request
+from bayeslasso_jax.posterior.density.request import Request, read_request
 from bayeslasso_jax.posterior.density.target import Target, prepare
 from bayeslasso_jax.posterior.density.whitening import NEEDS_GIBBS
 from bayeslasso_jax.posterior.gibbs.indicators import room_beside_sparse

@@ -5,13 +5,14 @@ have not finished by then. So neither an ill-conditioned system nor a large one 
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from bayeslasso_jax.designs import Design
 from bayeslasso_jax.designs.grams import FLOPS_PER_ENTRY, Gram
-from bayeslasso_jax.designs.sparse import Sparse
+from bayeslasso_jax.designs.sparse import SMALL_SPARSE, Sparse
 from bayeslasso_jax.families.losses import Diagonal, Hessian
 from bayeslasso_jax.mode.lockstep import factors
 from bayeslasso_jax.mode.lockstep.regulariser import Face, Linear
@@ -43,8 +44,13 @@ class Products(Gram):
     def as_array(self) -> Any:
         return self.hessian.gram(self.design, self.mean)
 
+    def _can_be_dense(self) -> bool:
+        largest = SMALL_SPARSE if self.design.is_sparse else factors.LARGEST_ARRAY
+        return math.prod(self.design.shape) <= largest
+
     def root_rows(self) -> float:
-        return self.design.shape[0] if isinstance(self.hessian, Diagonal) else np.inf
+        has_root = isinstance(self.hessian, Diagonal) and self._can_be_dense()
+        return self.design.shape[0] if has_root else np.inf
 
     def root(self) -> Any:
         return self.hessian.root(self.design.as_array() - self.mean)
@@ -53,7 +59,7 @@ class Products(Gram):
         (n, p), product = self.design.shape, self.design.product_cost
         if isinstance(self.hessian, Diagonal) and isinstance(self.design, Sparse):
             return 2 * product, product * (10 + product / n)
-        forming = n * p * (20 + p / FLOPS_PER_ENTRY) if n * p <= factors.LARGEST_ARRAY else np.inf
+        forming = n * p * (20 + p / FLOPS_PER_ENTRY) if self._can_be_dense() else np.inf
         return 2 * product + 20 * n, forming
 
 
@@ -80,7 +86,6 @@ class OnHost(System):
         added = (regulariser.ridge + 1 / (tau * regulariser.metric))[members]
         penalty, thresholds = regulariser.penalty.columns(members), regulariser.thresholds[members]
         curvature = penalty.curvature(face.coef[members], thresholds)
-
         x[members] = self._active.solve(curvature, added, rhs[members], tolerance)
         return x
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from bayeslasso_jax import mode
 from bayeslasso_jax.designs import Design, as_design
-from bayeslasso_jax.designs.sparse import Sparse
+from bayeslasso_jax.designs.sparse import SMALL_SPARSE, Sparse
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.families.risk_sets import STRATUM
 from bayeslasso_jax.inputs import checks, sparse
@@ -24,7 +24,6 @@ from bayeslasso_jax.posterior.density.noise import NoisePrior, read_noise
 from bayeslasso_jax.priors import Laplace, LaplacePlusSparse, Prior
 
 _FEW_COLUMNS = 15
-SMALL_SPARSE = 2**22
 
 
 class Layout(Pytree):
