@@ -247,7 +247,7 @@ def test_no_two_kinds_of_part_have_equal_structures():
         return {kind for child in base.__subclasses__() for kind in (child, *kinds(child))}
 
     parts = [
-        kind(*[1] * len(dataclasses.fields(kind)))
+        kind(**{field.name: (1,) for field in dataclasses.fields(kind)})
         for kind in kinds(Pytree)
         if kind.__module__.startswith("bayeslasso_jax") and not inspect.isabstract(kind)
     ]

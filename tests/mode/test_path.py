@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -92,9 +93,14 @@ def test_l2_may_change_along_the_path():
         assert optimality_error(X, y, lams[k], path.at(k), l2=l2[k]) < tol(1e-11, 1e-4)
 
 
+def ladder_for(shape, family):
+    design = SimpleNamespace(shape=shape)
+    return Sequential().ladder(SimpleNamespace(design=design, family=family))
+
+
 @pytest.mark.parametrize("family", [bl.families.Gaussian(), bl.families.Binomial()])
 def test_no_rung_is_p_by_p_on_wide_data(family):
-    rungs = Sequential().ladder(500, 50_000, family)
+    rungs = ladder_for((500, 50_000), family)
     assert max(rung.size for rung in rungs if not rung.dual) < 5 * 500
 
 
@@ -107,7 +113,7 @@ def test_an_ordinary_call_climbs_only_as_far_as_it_must(monkeypatch):
 
     monkeypatch.setattr(working_set, "_climb", spy)
     bl.lasso_path(*regression(WIDE))
-    ladder = Sequential().ladder(*WIDE, bl.families.Gaussian())
+    ladder = ladder_for(WIDE, bl.families.Gaussian())
     assert climbed == ladder[:1] != ladder
 
 
