@@ -1,8 +1,11 @@
 """The suite runs in float64; ``JAX_ENABLE_X64=0`` runs it in float32."""
 
 import atexit
+import collections
+import gc
 import os
 import tempfile
+from pathlib import Path
 
 os.environ.setdefault("JAX_ENABLE_X64", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -22,9 +25,39 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="run at most this many cases of each test")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Each case of a slow test compiles its own programs. Those kept are spread over its list."""
+    if not (most := config.getoption("--cases")):
+        return
+    by_test = collections.defaultdict(list)
+    for item in items:
+        by_test[item.nodeid.partition("[")[0]].append(item)
+    kept = {
+        cases[k * (len(cases) - 1) // max(most - 1, 1)].nodeid
+        for cases in by_test.values()
+        for k in range(most)
+    }
+    kept |= {item.nodeid for item in items if item.get_closest_marker("every_case")}
+    config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in kept])
+    items[:] = [item for item in items if item.nodeid in kept]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("float64") and not jax.config.jax_enable_x64:
         pytest.skip("needs float64")
+
+
+def pytest_runtest_teardown():
+    """Linux allows a process 65,530 mappings. Each program takes dozens, and XLA aborts without."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -59,7 +59,8 @@ def test_counts_are_found_and_fitted_as_rates(command, table):
     code, out, err = command(f"{FIT} --exposure w --predict data.csv --json --out out")
     result, data = json.loads(out), pd.read_csv("data.csv")
     assert (code, result["family"], result["mixed"]) == (0, "negative_binomial", True)
-    assert "fitted as counts" in err and result["performance"]["measure"] == "deviance"
+    assert "per unit of 'w'" in err and result["performance"]["measure"] == "deviance"
+    assert "fitted as counts" in " ".join(build_design(read_table("data.csv"), "y").notes)
     X = sm.add_constant(data.iloc[:, :3])
     rival = sm.GLM(data["y"], X, sm.families.Poisson(), exposure=data["w"]).fit()
     for key in ("mean", "lasso"):
@@ -82,7 +83,11 @@ def test_times_to_an_event_give_hazard_ratios(command, table):
     code, out, err = command(f"{FIT} {options}")
     assert code == 0 and f"{died.sum()} rows, where 'status' is 'died'" in err
     out = out.replace("\n", " ")
-    assert "hazard ratios" in out and "concordance 0.7" in out and "intercept" not in out
+    assert "hazard ratios" in out and "intercept" not in out
+    time, risk, weight = (x.to_numpy() for x in (table["y"], eta, table["w"]))
+    pairs = (time[:, None] < time) * np.outer(died * weight, weight)
+    best = np.average(risk[:, None] > risk, weights=pairs)
+    assert_allclose(float(out.split("concordance ")[1][:4]), best, atol=0.03)
     rows = np.repeat(np.arange(120), table["w"])
     rival = sm.PHReg(table["y"].to_numpy()[rows], table.to_numpy()[rows, :3], died[rows]).fit()
     assert_allclose(pd.read_csv("out/summary.csv")["mean"][:3], rival.params, atol=0.04)

@@ -7,6 +7,7 @@ SHORT = {"num_chains": 1, "num_warmup": 20, "num_samples": 40}
 
 
 @pytest.mark.slow
+@pytest.mark.every_case
 @pytest.mark.filterwarnings("ignore:The chains have NOT mixed")
 @parametrize_with_checks(
     [
