@@ -13,7 +13,7 @@ from jax import Array
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.inputs.data import Data
 from bayeslasso_jax.numerics import precision, pytrees
-from bayeslasso_jax.numerics.arrays import in_numpy, xp
+from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import portable
 from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_failure
 from bayeslasso_jax.numerics.tracing import is_traced
@@ -329,8 +329,7 @@ class Posterior:
             )
         included = np.asarray(self.latent["included"]).reshape(-1, columns.shape[1])
         self.warn_unless_mixed()
-        with in_numpy():
-            return credible_sets(included, columns, prob, min_correlation)
+        return credible_sets(included, columns, prob, min_correlation)
 
     def _require_dense(self, method: str) -> None:
         if self.model.request.is_sparse:

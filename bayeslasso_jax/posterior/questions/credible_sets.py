@@ -7,12 +7,14 @@ import numpy as np
 import scipy.sparse
 
 from bayeslasso_jax.designs import projected
+from bayeslasso_jax.numerics.arrays import in_numpy
 
 _IDENTICAL = 1 - 1e-10
 _LEAST_SEED = 0.005
 """A set's likeliest column is in at least this share of the draws."""
 
 
+@in_numpy()
 def credible_sets(
     included: np.ndarray, columns: Any, prob: float, min_correlation: float
 ) -> list[np.ndarray]:
