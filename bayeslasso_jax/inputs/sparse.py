@@ -13,9 +13,8 @@ from bayeslasso_jax.numerics.tracing import is_traced
 
 
 def is_sparse(X: Any) -> bool:
-    in_frame = labels.row_index(X) is not None and hasattr(X, "sparse") and X.ndim == 2
-    if in_frame:
-        return all(dtype.fill_value == 0 for dtype in X.dtypes)
+    if labels.row_index(X) is not None and X.ndim == 2:
+        return all(getattr(dtype, "fill_value", None) == 0 for dtype in X.dtypes)
     return scipy.sparse.issparse(X) or isinstance(X, Sparse) or _is_of_jax(X)
 
 

@@ -161,6 +161,12 @@ def test_a_rare_level_that_separates_the_classes_is_named_as_the_cause():
         bl.lasso(scipy.sparse.csr_array(X), rng.integers(2, size=600), 0.0, family="binomial")
 
 
+def test_a_dense_frame_may_have_a_column_named_sparse():
+    X, y = holed(TALL)
+    frame = pd.DataFrame(X).rename(columns={0: "sparse"})
+    assert_same(bl.lasso(frame, y, 3.0), bl.lasso(X, y, 3.0))
+
+
 def test_bad_input_is_named():
     X, y = holed(TALL)
     matrix = scipy.sparse.csr_array(X)
