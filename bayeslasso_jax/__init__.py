@@ -3,6 +3,7 @@
 from bayeslasso_jax import conventions, designs, families, penalties, priors
 from bayeslasso_jax.batch import batched
 from bayeslasso_jax.brownian import BrownianExit, Wiener, first_passage, polya_gamma, simulate_exit
+from bayeslasso_jax.loading import load
 from bayeslasso_jax.mode import cross_validate, lam_max, lasso, lasso_path, relaxed_lasso, ridge
 from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError, Status
 from bayeslasso_jax.posterior import Gibbs, Posterior, model, sample
@@ -39,6 +40,7 @@ __all__ = [
     "lam_max",
     "lasso",
     "lasso_path",
+    "load",
     "model",
     "penalties",
     "polya_gamma",

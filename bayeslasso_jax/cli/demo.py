@@ -2,12 +2,11 @@
 
 import argparse
 import importlib.util
-import sys
 from pathlib import Path
 
 import numpy as np
 
-from bayeslasso_jax.cli.options import add_settings, read_settings
+from bayeslasso_jax.cli.options import add_settings, print_notes, read_settings
 from bayeslasso_jax.report.analysis import analyse
 from bayeslasso_jax.report.text import summary_text
 
@@ -25,9 +24,8 @@ def run(args: argparse.Namespace) -> None:
     settings, (X, y) = read_settings(args), read_diabetes()
     n, p = X.shape
     print(f"Progression of diabetes after one year: {n} patients, {p} variables\n", flush=True)
-    analysis = analyse(X, y, _NAMES, settings, select=False)
-    for note in analysis.notes:
-        print(f"Note: {note}", file=sys.stderr)
+    analysis = analyse(X, y, settings, names=_NAMES, select=False)
+    print_notes(analysis.notes)
     print(summary_text(analysis))
 
 

@@ -8,14 +8,15 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from bayeslasso_jax.cli import demo, exit_time, fit
+from bayeslasso_jax.cli import demo, exit_time, fit, predict
 from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError
-from bayeslasso_jax.report import version
 from bayeslasso_jax.report.text import printable
+from bayeslasso_jax.storage.netcdf import version
 
 _COMMANDS = {
     "demo": (demo, "the lasso beside the posterior, on the diabetes data"),
     "fit": (fit, "the lasso beside the posterior, on a CSV, TSV, xlsx or Parquet file"),
+    "predict": (predict, "what a saved model predicts for the rows of a file"),
     "exit-time": (exit_time, "when and where Brownian motion leaves an interval"),
 }
 _BROKEN_PIPE = 141

@@ -9,21 +9,25 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
+from bayeslasso_jax import frames
 from bayeslasso_jax.families import Binomial, get_family
 from bayeslasso_jax.families.outcomes import Outcomes
 from bayeslasso_jax.inputs import labels
 from bayeslasso_jax.inputs.data import as_offset, as_weights, require_offset_if
 from bayeslasso_jax.numerics.arrays import in_numpy
 
-_TRAINING: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+_FLOATS = [np.float64, np.float32]
 """Data in float32 are left so, for the fit to see whether that has blurred a column."""
 
 
 class LinearModel(BaseEstimator):
     coef_: np.ndarray
     intercept_: Any
+    encoding_: frames.Encoding | None
+    fill_missing: bool
+    unshrunk: Any
     _names: labels.Names | None
     _had_offset: bool
 
@@ -37,7 +41,7 @@ class LinearModel(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.input_tags.allow_nan = not self.fill_missing, self.fill_missing
         return tags
 
     def _linear_predictor(self, X: Any, offset: Any) -> np.ndarray:
@@ -48,18 +52,44 @@ class LinearModel(BaseEstimator):
         offset = as_offset(offset, len(eta), index, *eta.shape[1:])
         return eta if offset is None else eta + np.asarray(offset)
 
-    def _read_rows(self, X: Any) -> np.ndarray:
+    def _read_rows(self, X: Any) -> Any:
+        """New rows as a design."""
+        X = self._check_rows(X)
+        return X if self.encoding_ is None else check_array(self.encoding_.transform(X), "csr")
+
+    def _check_rows(self, X: Any) -> Any:
+        """An encoding matches a frame by name. Anything else is checked as by scikit-learn."""
         check_is_fitted(self, "coef_")
-        return validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False)
+        if self.encoding_ is not None and labels.column_names(X) is not None:
+            return X
+        return validate_data(self, X, dtype=np.float64, reset=False, **self._checks())
+
+    def _checks(self) -> dict[str, Any]:
+        return {
+            "accept_sparse": "csr",
+            "ensure_all_finite": "allow-nan" if self.fill_missing else True,
+        }
 
     def _read_fit(self, X: Any, y: Any, **by_row: Any) -> tuple:
-        """X and y as arrays, then whatever else has an entry for each row, all in one order."""
+        """X and y as arrays, then whatever else has an entry for each row, all in one order.
+
+        A frame that is not all numbers stays a frame, and its shape and names are recorded.
+        """
         index, self._names = labels.row_index(X, y), labels.column_names(X)
         self._had_offset = by_row["offset"] is not None
         matched = [labels.match_rows(name, value, index) for name, value in by_row.items()]
-        return *self._read_training(X, labels.match_rows("y", y, index)), *matched
+        y = labels.match_rows("y", y, index)
+        if frames.holds_numbers(X):
+            X, y = validate_data(self, X, y, dtype=_FLOATS, **self._checks(), **self._checks_of_y())
+        else:
+            validate_data(self, X, y, skip_check_array=True)
+            _, y = check_X_y(np.zeros((len(X), 1)), y, estimator=self, **self._checks_of_y())
+        return X, self._read_outcomes(y), *matched
 
-    def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _checks_of_y(self) -> dict[str, Any]:
+        return {}
+
+    def _read_outcomes(self, y: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _store(self, coef: Any, intercept: Any) -> None:
@@ -104,10 +134,12 @@ class Regressor(_ScoresByLabel, RegressorMixin, LinearModel):
             )
         return family
 
-    def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _checks_of_y(self) -> dict[str, Any]:
         columns = self._has_several_outcomes or not self._family.has_independent_rows
-        X, y = validate_data(self, X, y, **_TRAINING, y_numeric=True, multi_output=columns)
-        return X, y.astype(np.float64)
+        return {"y_numeric": True, "multi_output": columns}
+
+    def _read_outcomes(self, y: np.ndarray) -> np.ndarray:
+        return y.astype(np.float64)
 
     def _store(self, coef: Any, intercept: Any) -> None:
         self.coef_ = np.array(coef)
@@ -153,8 +185,7 @@ class Classifier(_ScoresByLabel, ClassifierMixin, LinearModel):
     def _family(self) -> Any:
         return "binomial" if len(self.classes_) == 2 else "multinomial"
 
-    def _read_training(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        X, y = validate_data(self, X, y, **_TRAINING)
+    def _read_outcomes(self, y: np.ndarray) -> np.ndarray:
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) == 1:
@@ -165,7 +196,7 @@ class Classifier(_ScoresByLabel, ClassifierMixin, LinearModel):
                 "LassoClassifier can fit."
             )
         self.classes_ = classes
-        return X, codes.astype(np.float64)
+        return codes.astype(np.float64)
 
     def _store(self, coef: Any, intercept: Any) -> None:
         self.coef_, self.intercept_ = np.array(coef, ndmin=2), np.array(intercept, ndmin=1)

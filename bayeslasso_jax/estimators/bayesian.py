@@ -40,6 +40,8 @@ class _Sampled(LinearModel):
         *,
         method: str = "gibbs",
         fit_intercept: bool = True,
+        unshrunk: Any = None,
+        fill_missing: bool = False,
         num_chains: int = 4,
         num_warmup: int = 500,
         num_samples: int = 1000,
@@ -50,6 +52,8 @@ class _Sampled(LinearModel):
         self.prior = prior
         self.method = method
         self.fit_intercept = fit_intercept
+        self.unshrunk = unshrunk
+        self.fill_missing = fill_missing
         self.num_chains = num_chains
         self.num_warmup = num_warmup
         self.num_samples = num_samples
@@ -80,7 +84,7 @@ class _Sampled(LinearModel):
                 **options,
             )
         self.posterior_ = precision.on_host(posterior)
-        self.summary_ = self.posterior_.summary()
+        self.summary_, self.encoding_ = self.posterior_.summary(), self.posterior_.encoding
         self._store(self.posterior_.coef.mean((0, 1)), self.posterior_.intercept.mean())
         if not self.summary_.mixed:
             warnings.warn(self.summary_.verdict, ConvergenceWarning, stacklevel=2)
@@ -98,14 +102,14 @@ class _Sampled(LinearModel):
             The lower and upper ends, shape (n, 2).
         """
         offset = labels.match_rows("offset", offset, labels.row_index(X))
-        X = self._read_rows(X)
+        X = self._check_rows(X)
         prediction = self.posterior_.predict(X, prob, offset=offset)
         return np.column_stack([prediction.lower, prediction.upper])
 
     def _draws_for(self, X: Any, offset: Any) -> Draws:
         offset = labels.match_rows("offset", offset, labels.row_index(X))
-        X = self._read_rows(X)
-        return for_new_rows(self.posterior_.host_draws(), X, offset, None, self._had_offset)
+        X = self._check_rows(X)
+        return for_new_rows(self.posterior_, X, offset)
 
 
 class BayesianLasso(Regressor, _Sampled):
@@ -114,8 +118,8 @@ class BayesianLasso(Regressor, _Sampled):
     Args:
         prior: one of ``priors``. The default is that of ``sample``.
         random_state: an integer for repeatable draws, a ``RandomState``, or None.
-        sigma2, family, method, fit_intercept, num_chains, num_warmup, num_samples, thin, progress:
-            as for ``sample``.
+        sigma2, family, method, fit_intercept, unshrunk, fill_missing, num_chains, num_warmup,
+            num_samples, thin, progress: as for ``sample``.
 
     Attributes:
         coef_, intercept_: the posterior means.
@@ -137,6 +141,8 @@ class BayesianLasso(Regressor, _Sampled):
         family: Any = "gaussian",
         method: str = "gibbs",
         fit_intercept: bool = True,
+        unshrunk: Any = None,
+        fill_missing: bool = False,
         num_chains: int = 4,
         num_warmup: int = 500,
         num_samples: int = 1000,
@@ -148,6 +154,8 @@ class BayesianLasso(Regressor, _Sampled):
             prior,
             method=method,
             fit_intercept=fit_intercept,
+            unshrunk=unshrunk,
+            fill_missing=fill_missing,
             num_chains=num_chains,
             num_warmup=num_warmup,
             num_samples=num_samples,
@@ -168,7 +176,7 @@ class BayesianLasso(Regressor, _Sampled):
         Returns:
             An array of shape (n,).
         """
-        if self._family.is_location:
+        if self._family.is_location and self.encoding_ is None:
             return super().predict(X, offset)
         return mean_prediction(self._draws_for(X, offset))
 
@@ -178,8 +186,8 @@ class BayesianLassoClassifier(Classifier, _Sampled):
 
     Args:
         prior, random_state: as for ``BayesianLasso``.
-        method, fit_intercept, num_chains, num_warmup, num_samples, thin, progress: as for
-            ``sample``.
+        method, fit_intercept, unshrunk, fill_missing, num_chains, num_warmup, num_samples, thin,
+            progress: as for ``sample``.
 
     Attributes:
         classes_: the two labels, sorted. The coefficients raise the odds of the second.

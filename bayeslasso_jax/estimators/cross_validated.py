@@ -14,7 +14,6 @@ from bayeslasso_jax.estimators.penalised import (
     Penalised,
     read_alpha,
     read_l1_ratio,
-    read_sample_weight,
 )
 from bayeslasso_jax.families.outcomes import Outcomes
 from bayeslasso_jax.inputs import checks
@@ -38,7 +37,8 @@ class LassoCV(Regressor, Penalised):
         cv: a number of consecutive folds (5), a splitter, or an iterable of (train, test) indices.
         rule: "min" for the least mean squared error or deviance, or "1se" for the largest alpha
             within one standard error of it.
-        fit_intercept, positive, penalty_weights, standardize, penalty, family: as for ``Lasso``.
+        fit_intercept, positive, penalty_weights, standardize, penalty, unshrunk, fill_missing,
+            family: as for ``Lasso``.
 
     Attributes:
         alpha_, l1_ratio_: the choice, at which ``coef_`` and ``intercept_`` are fitted to all rows.
@@ -69,6 +69,8 @@ class LassoCV(Regressor, Penalised):
         penalty_weights: Any = None,
         standardize: bool = False,
         penalty: Penalty | None = None,
+        unshrunk: Any = None,
+        fill_missing: bool = False,
         family: Any = "gaussian",
     ) -> None:
         self.l1_ratio = l1_ratio
@@ -81,6 +83,8 @@ class LassoCV(Regressor, Penalised):
         self.penalty_weights = penalty_weights
         self.standardize = standardize
         self.penalty = penalty
+        self.unshrunk = unshrunk
+        self.fill_missing = fill_missing
         self.family = family
 
     def fit(
@@ -107,7 +111,7 @@ class LassoCV(Regressor, Penalised):
         if len(splits) < 1 + (self.rule == "1se"):
             raise ValueError(f"cv gives {len(splits)} split(s), too few for rule={self.rule!r}")
         with jax.enable_x64(True):
-            options = self._options(read_sample_weight(sample_weight, len(y)), offset)
+            X, options = self._read_problem(X, y, sample_weight, offset)
             ratios = read_l1_ratio(self.l1_ratio).ravel()
             grids = self._grids(X, y, options, ratios)
             errors = np.array(

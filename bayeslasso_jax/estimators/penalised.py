@@ -4,11 +4,13 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_array
 
-from bayeslasso_jax import mode
+from bayeslasso_jax import frames, mode
 from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
+from bayeslasso_jax.families import get_family
 from bayeslasso_jax.inputs import checks, labels
+from bayeslasso_jax.mode.frames import penalty_for
 from bayeslasso_jax.penalties import MultiTask, Penalty
 
 
@@ -31,23 +33,29 @@ class Penalised(LinearModel):
             tags.target_tags.multi_output, tags.target_tags.single_output = True, False
         return tags
 
-    def _options(self, weights: np.ndarray, offset: Any) -> dict[str, Any]:
-        penalty = self.penalty
+    def _read_problem(
+        self, X: Any, y: np.ndarray, sample_weight: Any, offset: Any
+    ) -> tuple[Any, dict[str, Any]]:
+        """The design as an array, and the solver's options for it."""
+        has_constant = self.fit_intercept or not get_family(self._family).has_intercept
+        reading = self.penalty_weights, self.unshrunk, self.fill_missing, has_constant, self._names
+        encoded = frames.encode(X, None, *reading)
+        self.encoding_, penalty = encoded.encoding, penalty_for(encoded, self.penalty)
+        names = self.encoding_.names if self.encoding_ else self._names
+        X = X if encoded.X is X else check_array(encoded.X, "csr")
         if isinstance(penalty, MultiTask):
             # Two classes have one vector of coefficients, on which it is the lasso.
             penalty = None if self._family == "binomial" else penalty
         elif isinstance(penalty, Penalty):
-            penalty = penalty.read(self._names, self.n_features_in_)
-        return {
+            penalty = penalty.read(names, X.shape[1])
+        return X, {
             "penalty": penalty,
             "family": self._family,
             "fit_intercept": self.fit_intercept,
             "positive": self.positive,
-            "penalty_weights": labels.match_entries(
-                "penalty_weights", self.penalty_weights, self._names
-            ),
+            "penalty_weights": labels.match_entries("penalty_weights", encoded.weights, names),
             "standardize": self.standardize,
-            "sample_weight": weights,
+            "sample_weight": read_sample_weight(sample_weight, len(y)),
             "offset": offset,
         }
 
@@ -96,6 +104,8 @@ class _FixedPenalty(Penalised):
         penalty_weights: Any = None,
         standardize: bool = False,
         penalty: Penalty | None = None,
+        unshrunk: Any = None,
+        fill_missing: bool = False,
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -104,6 +114,8 @@ class _FixedPenalty(Penalised):
         self.penalty_weights = penalty_weights
         self.standardize = standardize
         self.penalty = penalty
+        self.unshrunk = unshrunk
+        self.fill_missing = fill_missing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Solve to rounding error. Only the ratios between the sample weights matter.
@@ -122,7 +134,7 @@ class _FixedPenalty(Penalised):
         )
         with jax.enable_x64(True):
             alpha, ratio = read_alpha("alpha", self.alpha, ()), read_l1_ratio(self.l1_ratio, ())
-            options = self._options(read_sample_weight(sample_weight, len(y)), offset)
+            X, options = self._read_problem(X, y, sample_weight, offset)
             self._solve(X, y, options, float(alpha), float(ratio))
         return self
 
@@ -141,10 +153,12 @@ class Lasso(Regressor, _FixedPenalty):
         standardize: penalise columns scaled to unit variance. ``coef_`` stays in the units of X.
         penalty: ``penalties.GroupLasso``, ``MultiTask`` or another, in place of Σ wⱼ|βⱼ|.
             ``MultiTask`` takes y of shape (n, k), and is scikit-learn's ``MultiTaskLasso``.
+        unshrunk, fill_missing: as for ``lasso``.
         family: "gaussian", "poisson", "cox" or a ``families.Family``, whose mean loss is then used.
 
     Attributes:
         coef_, intercept_: the solution.
+        encoding_: None, or for a frame with categories or gaps, the ``names`` of ``coef_``.
         dual_gap_: a bound on the objective's distance from its minimum.
 
     Example:
@@ -162,6 +176,8 @@ class Lasso(Regressor, _FixedPenalty):
         penalty_weights: Any = None,
         standardize: bool = False,
         penalty: Penalty | None = None,
+        unshrunk: Any = None,
+        fill_missing: bool = False,
         family: Any = "gaussian",
     ) -> None:
         super().__init__(
@@ -172,6 +188,8 @@ class Lasso(Regressor, _FixedPenalty):
             penalty_weights=penalty_weights,
             standardize=standardize,
             penalty=penalty,
+            unshrunk=unshrunk,
+            fill_missing=fill_missing,
         )
         self.family = family
 
@@ -183,7 +201,8 @@ class LassoClassifier(Classifier, _FixedPenalty):
 
     Args:
         alpha: the penalty, zero or more.
-        l1_ratio, fit_intercept, positive, penalty_weights, standardize, penalty: as for ``Lasso``.
+        l1_ratio, fit_intercept, positive, penalty_weights, standardize, penalty, unshrunk,
+            fill_missing: as for ``Lasso``.
 
     Attributes:
         classes_: the labels, sorted. With two, the coefficients raise the odds of the second.
@@ -206,6 +225,8 @@ class LassoClassifier(Classifier, _FixedPenalty):
         penalty_weights: Any = None,
         standardize: bool = False,
         penalty: Penalty | None = None,
+        unshrunk: Any = None,
+        fill_missing: bool = False,
     ) -> None:
         super().__init__(
             alpha,
@@ -215,4 +236,6 @@ class LassoClassifier(Classifier, _FixedPenalty):
             penalty_weights=penalty_weights,
             standardize=standardize,
             penalty=penalty,
+            unshrunk=unshrunk,
+            fill_missing=fill_missing,
         )

@@ -32,6 +32,12 @@ _NAMED: dict[str, Family] = {
 }
 
 
+def name_of(family: Family) -> str:
+    """The word that ``get_family`` takes, or for a family of the user's, the name of its class."""
+    kind = type(getattr(family, "each", family))
+    return next((name for name, own in _NAMED.items() if type(own) is kind), kind.__name__)
+
+
 def get_family(family: str | Family) -> Family:
     if isinstance(family, Family):
         return family

@@ -79,9 +79,9 @@ def require_finite_columns(X: Any, names: Sequence[str] | None) -> None:
     if not finite.all():
         row, column = np.unravel_index(np.argmin(finite), finite.shape)
         label = repr(names[int(column)]) if names else column
-        raise ValueError(
-            f"X must be finite, but column {label} holds {np.asarray(X)[row, column]} in row {row}"
-        )
+        value = np.asarray(X)[row, column]
+        hint = ". Drop such rows, or fit with fill_missing=True" * bool(np.isnan(value))
+        raise ValueError(f"X must be finite, but column {label} holds {value} in row {row}{hint}")
 
 
 def as_key(key: Any) -> jax.Array:

@@ -15,6 +15,7 @@ from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.families.outcomes import Outcomes
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.inputs.data import as_data, as_weights, require_something_to_fit
+from bayeslasso_jax.mode.frames import on_frames
 from bayeslasso_jax.mode.lockstep.solver import Lockstep
 from bayeslasso_jax.mode.problem import Inputs
 from bayeslasso_jax.mode.sequential.solver import Sequential
@@ -32,7 +33,7 @@ _SOLVERS: dict[str, Solver] = {"sequential": Sequential(), "lockstep": Lockstep(
 
 OPTIONS = {
     "l2": "the ridge penalty. It applies to every coefficient, whatever its penalty weight.",
-    "penalty_weights": "w, one per column. 0 frees a column from lam; infinity leaves it out.",
+    "penalty_weights": "w, one per column, or a dict of some. 0 frees one; infinity leaves it out.",
     "sample_weight": "v, one per row. Not normalised: a weight of 2 is a repeated row.",
     "offset": "a known term of each row's linear predictor, such as the log of an exposure.",
     "fit_intercept": "whether to fit the unpenalised c.",
@@ -42,6 +43,8 @@ OPTIONS = {
     "penalty": "``penalties.GroupLasso``, ``MultiTask`` or another, in place of lam Σⱼ wⱼ|βⱼ|.",
     "solver": '"sequential" (L1 on a dense X), "lockstep", or "auto" for the first that fits.',
     "tol": "the largest duality gap, over the null objective: 1e-10, or 1e-5 in float32.",
+    "unshrunk": "the names of columns that are always in, as with a penalty weight of 0.",
+    "fill_missing": "fill missing cells from the training rows, and add indicators of them.",
 }
 
 
@@ -156,14 +159,19 @@ def takes_options(fn: Callable[P, R]) -> Callable[P, R]:
     signature = inspect.signature(fn)
     parameters = {k: v for k, v in signature.parameters.items() if v.kind != v.VAR_KEYWORD}
     added = [name for name in OPTIONS if name not in parameters]
-    parameters |= {name: inspect.signature(read_inputs).parameters[name] for name in added}
+    declared = {
+        **inspect.signature(on_frames).parameters,
+        **inspect.signature(read_inputs).parameters,
+    }
+    parameters |= {name: declared[name] for name in added}
 
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         for name in kwargs.keys() - parameters.keys():
             hint = "".join(f". Did you mean {s!r}?" for s in get_close_matches(name, parameters, 1))
             raise TypeError(f"{fn.__name__}() got an unexpected keyword argument {name!r}{hint}")
-        return fn(*args, **kwargs)
+        own = {name: kwargs.pop(name) for name in ("unshrunk", "fill_missing") if name in kwargs}
+        return on_frames(fn, signature.bind(*args, **kwargs), **own)  # type: ignore[arg-type]
 
     vars(call)["__signature__"] = signature.replace(parameters=list(parameters.values()))
     lines = "".join(f"\n    {name}: {OPTIONS[name]}" for name in added)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax import families
 from bayeslasso_jax.designs import Design
 from bayeslasso_jax.families import Cox
 from bayeslasso_jax.inputs import checks, labels, sparse
@@ -60,9 +61,9 @@ def publish(fit: Fit, inputs: Inputs, X: Any) -> Fit:
         remainder = Remainder(jnp.zeros_like(fit.coef), lost)
     if isinstance(inputs.family, Cox):
         baseline = survival.fit_baseline(inputs.family, data, inputs.sample_weight, fit.coef)
-    return fit.with_details(
-        Details(labels.column_names(X), data.offset is not None), remainder, baseline
-    )
+    model = families.name_of(inputs.family), type(inputs.penalty).__name__
+    details = Details(labels.column_names(X), data.offset is not None, *model)
+    return fit.with_extras(details=details, remainder=remainder, baseline=baseline)
 
 
 @compiled()
@@ -87,15 +88,21 @@ def fit_path(inputs: Inputs, lams: Array, init: Any = None) -> Path:
 
 def fit_on_grid(inputs: Inputs, lams: Any, num_lams: int, min_ratio: Any, init: Any = None) -> Path:
     """The path along the caller's ``lams``, or along the default grid if they are None."""
-    if lams is not None:
-        return fit_path(inputs, read_lams(lams), init)
-    prepared = _prepare(inputs)
-    lams = _default_lams(inputs, prepared[0], num_lams, min_ratio)
-    return Path(lams, *_fit(prepared, lams, inputs.l2, init, single=False))
+    lams, prepared = None if lams is None else read_lams(lams), _prepare(inputs)
+    lams = _default_lams(inputs, prepared[0], num_lams, min_ratio) if lams is None else lams
+    fit = Path(lams, *_fit(prepared, lams, inputs.l2, init, single=False))
+    sizes = _column_sd(prepared[0].mass, prepared[1].x_norm, p=inputs.data.X.shape[1])
+    return fit.with_extras(column_sd=sizes)
+
+
+@portable("p")
+def _column_sd(mass: Array, x_norm: Array, *, p: int) -> Array:
+    return stop_gradient(x_norm[:p] / xp.sqrt(mass))
 
 
 def fit_one(inputs: Inputs, lams: Array, init: Any = None, dense: bool = False) -> Solution:
-    return _fit(_prepare(inputs), lams, inputs.l2, init, single=True, dense=dense)
+    fit = _fit(_prepare(inputs), lams, inputs.l2, init, single=True, dense=dense)
+    return fit.with_extras(lam=lams.reshape(()))
 
 
 def _prepare(inputs: Inputs) -> tuple[Problem, Units]:

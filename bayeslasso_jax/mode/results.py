@@ -1,5 +1,6 @@
 """What a fit returns, and how it predicts."""
 
+import os
 from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array
 
 from bayeslasso_jax.designs import Design, as_design
 from bayeslasso_jax.designs.dense import Dense
+from bayeslasso_jax.frames import Encoding
 from bayeslasso_jax.inputs import blurring, labels
 from bayeslasso_jax.inputs.data import as_matrix, as_offset, narrow, require_offset_if
 from bayeslasso_jax.mode.survival import Baseline
@@ -30,6 +32,13 @@ class Remainder(NamedTuple):
 class Details(NamedTuple):
     names: labels.Names | None = None
     has_offset: bool = False
+    family: str = "gaussian"
+    penalty: str = "L1"
+    encoding: Encoding | None = None
+
+
+_EXTRAS = ("remainder", "baseline", "lam", "column_sd")
+"""The arrays that a fit holds beside the fields of its tuple."""
 
 
 class _Linear:
@@ -42,6 +51,8 @@ class _Linear:
     details: Details = Details()
     remainder: Remainder | None = None
     baseline: Baseline | None = None
+    lam: Any = None
+    column_sd: Any = None
     gap: Any
     coef: Any
     intercept: Any
@@ -49,23 +60,30 @@ class _Linear:
 
     def __init_subclass__(cls) -> None:
         def flatten(fit: Any) -> tuple[list, Any]:
-            keys = map(jax.tree_util.GetAttrKey, (*cls._fields, "remainder", "baseline"))
-            return list(zip(keys, (*fit, fit.remainder, fit.baseline), strict=True)), fit.details
+            names = (*cls._fields, *_EXTRAS)
+            return [(jax.tree_util.GetAttrKey(k), getattr(fit, k)) for k in names], fit.details
 
         def unflatten(details: Details, parts: Any) -> Any:
-            return cls(*parts[:-2]).with_details(details, *parts[-2:])
+            fields, extras = parts[: len(cls._fields)], parts[len(cls._fields) :]
+            return cls(*fields).with_extras(
+                details=details, **dict(zip(_EXTRAS, extras, strict=True))
+            )
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
     @property
     def names(self) -> labels.Names | None:
+        """The name of each coefficient, if X was a frame."""
         return self.details.names
 
-    def with_details(
-        self, details: Details, remainder: Remainder | None, baseline: Baseline | None
-    ) -> Self:
+    @property
+    def encoding(self) -> Encoding | None:
+        """How the frame became a design, if it had categories or its gaps were to be filled."""
+        return self.details.encoding
+
+    def with_extras(self, **extras: Any) -> Self:
         fit = type(self)(*(getattr(self, name) for name in self._fields))
-        fit.details, fit.remainder, fit.baseline = details, remainder, baseline
+        vars(fit).update(vars(self) | extras)
         return fit
 
     def _replace(self, **changes: Any) -> Any:
@@ -73,15 +91,31 @@ class _Linear:
         if remainder is not None:
             stale = changes.keys() & set(remainder._fields)
             remainder = remainder._replace(**{k: np.zeros(np.shape(changes[k])) for k in stale})
-        return type(self)(**(fields | changes)).with_details(self.details, remainder, self.baseline)
+        return type(self)(**(fields | changes)).with_extras(**vars(self) | {"remainder": remainder})
 
     def rounded(self) -> Self:
         fit = type(self)(*precision.rounded([getattr(self, name) for name in self._fields]))
         coef = np.asarray(self.coef) - np.asarray(fit.coef)
         intercept = np.asarray(self.intercept) - np.asarray(fit.intercept)
-        return fit.with_details(
-            self.details, Remainder(coef, intercept), precision.on_host(self.baseline)
-        )
+        extras = precision.on_host({name: getattr(self, name) for name in _EXTRAS})
+        extras["remainder"] = Remainder(coef, intercept)
+        return fit.with_extras(details=self.details, **extras)
+
+    def unrounded(self) -> Remainder:
+        """The coefficients and the intercept in float64, with every digit that was computed."""
+        pairs = zip((self.coef, self.intercept), self.remainder or (0, 0), strict=True)
+        return Remainder(*(np.asarray(own, float) + np.asarray(lost) for own, lost in pairs))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a NetCDF file for ``load``. It holds no training rows.
+
+        Args:
+            path: where. A model that was saved there is replaced, and any other file is left alone.
+        """
+        # Imported late, because it makes this class.
+        from bayeslasso_jax.mode import saving
+
+        saving.save(self, path)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The linear predictor c + Xβ + offset: a mean, a log-odds, a log rate or a log risk.
@@ -124,13 +158,16 @@ class _Linear:
         return self.baseline.survival(np.asarray(eta), times, strata)
 
     def _without_offset(self, X: Any) -> Any:
-        X = as_matrix(labels.match_columns("X", X, self.names), "X", self.coef.shape[-1])
+        X = (
+            self.encoding.transform(X)
+            if self.encoding
+            else labels.select_columns("X", X, self.names)
+        )
+        X = as_matrix(X, "X", self.coef.shape[-1])
         blurred = blurring.in_prediction("X", X, self.coef, self.names)
         own, lost = Remainder(self.coef, self.intercept), self.remainder or Remainder(0, 0)
         if not is_traced((self, X)):
-            coef, intercept = (
-                np.asarray(a, float) + np.asarray(b) for a, b in zip(own, lost, strict=True)
-            )
+            coef, intercept = self.unrounded()
             with in_numpy():
                 rows = X if isinstance(X, Design) else Dense(np.asarray(X, float))
                 return rows.times(coef) + intercept[..., None]
@@ -215,7 +252,9 @@ class Path(_Linear, _PathFields):
         baseline = self.baseline and self.baseline._replace(
             log_hazard=take(self.baseline.log_hazard)
         )
-        return Solution(*map(take, self[1:])).with_details(self.details, remainder, baseline)
+        return Solution(*map(take, self[1:])).with_extras(
+            details=self.details, remainder=remainder, baseline=baseline, lam=take(self.lams)
+        )
 
 
 Fit = TypeVar("Fit", Solution, Path)

@@ -7,7 +7,7 @@ from jax import Array
 
 from bayeslasso_jax.designs import as_design
 from bayeslasso_jax.families import Cox
-from bayeslasso_jax.families.risk_sets import STRATUM, TIME
+from bayeslasso_jax.families.risk_sets import EVENT, STRATUM, TIME
 from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.inputs.data import Data
 from bayeslasso_jax.numerics.arrays import stop_gradient, xp
@@ -23,7 +23,19 @@ class Baseline(NamedTuple):
     family: Cox
     time: Any
     stratum: Any
+    event: Any
     log_hazard: Any
+
+    def at_events(self) -> "Baseline":
+        """Sorted, and only where the hazard jumps. A stratum without events keeps the time 0."""
+        time, stratum, event, log_hazard = map(np.asarray, self[1:])
+        order = np.lexsort((event, time, stratum))
+        time, stratum, event = time[order], stratum[order], event[order] > 0
+        ends_stratum = np.diff(stratum, append=np.inf) > 0
+        jumps = event & (ends_stratum | (np.diff(time, append=0) > 0))
+        kept = jumps | (ends_stratum & ~np.isin(stratum, stratum[event]))
+        steps = (time * event)[kept], stratum[kept], event[kept], log_hazard[..., order[kept]]
+        return Baseline(self.family, *steps)
 
     def survival(self, eta: np.ndarray, times: Any, strata: Any) -> np.ndarray:
         """``eta`` has the leading axes of ``log_hazard``, and then one entry for each new row."""
@@ -35,16 +47,15 @@ class Baseline(NamedTuple):
             self.family.codes_of(strata, eta.shape[-1]),
             np.empty((*eta.shape, len(times))),
         )
-        time, stratum, log_hazard = map(np.asarray, self[1:])
-        order = np.lexsort((time, stratum))
+        _, time, stratum, _, log_hazard = self.at_events()
         # A time that was fitted must count as reached, however it was rounded.
-        time, stratum, times = time[order], stratum[order], times.astype(time.dtype)
+        times = times.astype(time.dtype)
         for code in np.unique(codes):
             first, stop = (np.searchsorted(stratum, code, side) for side in ("left", "right"))
             if first == stop:
                 raise ValueError(f"No fitted row was in the stratum {code:g}")
             passed = np.searchsorted(time[first:stop], times, "right")
-            reached = np.where(passed > 0, log_hazard[..., order[first + passed - 1]], -np.inf)
+            reached = np.where(passed > 0, log_hazard[..., first + passed - 1], -np.inf)
             with np.errstate(over="ignore"):
                 hazard = np.exp(eta[..., codes == code, None] + reached[..., None, :])
             curves[..., codes == code, :] = np.exp(-hazard)
@@ -57,5 +68,5 @@ def fit_baseline(family: Cox, data: Data, weights: Array, coef: Array) -> Baseli
     design, mean = as_design(data.X).centred(weights, True)
     loss: Any = family.bind(data.y, weights, data.offset)
     level = (coef @ (mean + data.x_shift))[..., None]
-    time, stratum = (xp.array(data.y[:, column]) for column in (TIME, STRATUM))
-    return Baseline(family, time, stratum, loss.log_baseline(design.times(coef)) - level)
+    time, stratum, event = (xp.array(data.y[:, column]) for column in (TIME, STRATUM, EVENT))
+    return Baseline(family, time, stratum, event, loss.log_baseline(design.times(coef)) - level)

@@ -25,6 +25,7 @@ def coefficient_path(
     names: Sequence[str] | None = None,
     *,
     top: int = 10,
+    standardize: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Each coefficient against λ; the ``top`` that grow largest are named, and the rest are grey.
@@ -34,7 +35,8 @@ def coefficient_path(
     Args:
         path: the result of ``lasso_path`` or of ``cross_validate``.
         names: one for each column; by default those of the fitted frame.
-        top: how many coefficients to name.
+        top: how many coefficients to name, ranked by their effects per standard deviation.
+        standardize: draw those effects. By default, if the columns' sds differ twofold or more.
         ax: the axes to draw on; by default those of a new figure.
 
     Returns:
@@ -57,10 +59,17 @@ def coefficient_path(
     labels = [f"x{j}" for j in range(len(coef))] if names is None else names
     if len(labels) != len(coef):
         raise ValueError(f"names has {len(labels)} names, but there are {len(coef)} coefficients")
-    size = np.abs(coef).max(1)
+    sd = np.ones(len(coef)) if fits.column_sd is None else np.asarray(fits.column_sd)
+    size = np.abs(coef).max(1) * sd
     entered = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
 
-    ax = prepare(ax, _PENALTY, "coefficient" if fits.coef.ndim == 2 else "spread over the classes")
+    if standardize is None:
+        standardize = entered.size > 0 and sd[entered].max() >= 2 * sd[entered].min()
+    quantity = "coefficient" if fits.coef.ndim == 2 else "spread over the classes"
+    if standardize:
+        coef, quantity = coef * sd[:, None], f"{quantity} × the column's sd"
+
+    ax = prepare(ax, _PENALTY, quantity)
     ax.axhline(0, color=GREY, linewidth=0.6)
     others = [np.column_stack([lams, coef[j]]) for j in entered[top:]]
     ax.add_collection(LineCollection(others, colors=GREY, linewidths=0.6, alpha=0.4))

@@ -11,7 +11,6 @@ from bayeslasso_jax.mode import Solution
 from bayeslasso_jax.plots.canvas import BLUE, GREY, ORANGE, new_axes, prepare, shorten
 from bayeslasso_jax.posterior import Posterior
 from bayeslasso_jax.posterior.questions.draws import interval_ends
-from bayeslasso_jax.posterior.questions.on_host import host_matrix
 
 _COEFFICIENTS_TRACED = 3
 _TITLES = {"sigma": "noise sd (sigma)", "scale": "prior scale"}
@@ -136,9 +135,6 @@ def _rank(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
     """The columns from the strongest effect to the weakest, and their standard deviations."""
     if posterior.coef.ndim != 3:
         raise ValueError("The plot needs one posterior, not a batch")
-    X = host_matrix(posterior.data.X)
-    spread = (
-        X.std(0) if isinstance(X, np.ndarray) else np.sqrt(abs((X**2).mean(0) - X.mean(0) ** 2))
-    )
+    spread = posterior.column_sd
     effect = np.abs(np.asarray(posterior.coef).mean((0, 1))) * spread
     return np.argsort(-effect, kind="stable"), spread

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import warnings
 from typing import Any, NamedTuple
 
@@ -10,25 +11,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.families import Family
+from bayeslasso_jax.frames import Encoding
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.inputs.data import Data
 from bayeslasso_jax.numerics import precision, pytrees
-from bayeslasso_jax.numerics.arrays import xp
-from bayeslasso_jax.numerics.programs import portable
-from bayeslasso_jax.numerics.status import NotMixedWarning, Status, raise_on_failure
+from bayeslasso_jax.numerics.status import NotMixedWarning, raise_on_failure
 from bayeslasso_jax.numerics.tracing import is_traced
+from bayeslasso_jax.posterior import saving
 from bayeslasso_jax.posterior.density.request import Request
 from bayeslasso_jax.posterior.density.target import Coordinates, prepare
-from bayeslasso_jax.posterior.gibbs.indicators import room_beside_sparse
 from bayeslasso_jax.posterior.questions import (
     evidence,
     explained,
     export,
     k_fold,
     leave_one_out,
+    new_levels,
     on_host,
     prediction,
     selection,
+    verdict,
 )
 from bayeslasso_jax.posterior.questions.credible_sets import credible_sets
 from bayeslasso_jax.posterior.questions.draws import Draws, Quantities, interval_ends
@@ -40,9 +43,10 @@ from bayeslasso_jax.posterior.questions.summary import (
     screen,
     summarise,
 )
-from bayeslasso_jax.posterior.questions.survival import SurvivalCurves, SurvivalDraws
+from bayeslasso_jax.posterior.questions.survival import SurvivalCurves
 from bayeslasso_jax.posterior.sampling import driver
 from bayeslasso_jax.priors import Prior
+from bayeslasso_jax.storage import netcdf
 
 _DRAWS = ("coef", "intercept", "sigma", "scale", "local_scales")
 _FLAGS = ("diverging", "status")
@@ -81,6 +85,7 @@ class Posterior:
             ``included`` and ``share``, and ``LaplacePlusSparse`` also ``slab_scale``. A family's
             learned ``dispersion`` or ``df`` is here too, and so are a prior's ``group_factors``.
         names: the columns' names, or None.
+        encoding: how a frame became the design, if it had categories or its gaps were to be filled.
         thin: sweeps per draw.
         model, shifted_intercept, chains, remainders: internal; what the methods work from.
     """
@@ -100,6 +105,7 @@ class Posterior:
     thin: int = dataclasses.field(metadata={"static": True})
     # What rounding the draws to float32 has left out. The methods add it back.
     remainders: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    encoding: Encoding | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def prior(self) -> Prior:
@@ -110,6 +116,34 @@ class Posterior:
     def data(self) -> Data:
         """X and y, in the precision of the fit."""
         return self.model.data
+
+    @property
+    def prior_name(self) -> str:
+        return type(self.model.prior).__name__
+
+    @property
+    def family(self) -> Family:
+        return self.model.request.family
+
+    @property
+    def has_offset(self) -> bool:
+        return self.data.offset is not None
+
+    @property
+    def trouble(self) -> Trouble:
+        return verdict.trouble(self)
+
+    @property
+    def column_sd(self) -> np.ndarray:
+        return self.host_draws().column_sd()
+
+    @functools.cached_property
+    def new_level_effects(self) -> dict[int, np.ndarray]:
+        return new_levels.draw(self)
+
+    @property
+    def baseline(self) -> Any:
+        return self.host_draws().baseline()  # type: ignore[attr-defined]
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -163,7 +197,7 @@ class Posterior:
         )
 
     def family_parameters(self) -> dict[str, np.ndarray]:
-        names = self.model.request.family.hyperpriors()
+        names = self.family.hyperpriors()
         return {name: np.asarray(self.latent[name], np.float64) for name in names}
 
     def summary(self, prob: float = 0.95) -> Summary:
@@ -176,7 +210,7 @@ class Posterior:
             A ``Summary``.
         """
         summary = summarise(*self._for_verdict(), prob)
-        return dataclasses.replace(summary, prior=type(self.prior).__name__)
+        return dataclasses.replace(summary, prior=self.prior_name)
 
     def predict(
         self, X: Any = None, prob: float = 0.95, *, offset: Any = None
@@ -184,14 +218,15 @@ class Posterior:
         """The posterior mean for each row, with intervals.
 
         Args:
-            X: the rows; by default, those fitted. A frame's columns are matched by name.
+            X: the rows; by default, those fitted. A frame's columns are matched by name. A level
+                that was not fitted is drawn from its category's prior.
             prob: the probability in each interval.
             offset: that of the rows. If the fit had one, new rows need it.
 
         Returns:
             A ``Prediction``.
         """
-        result = prediction.predict(self._for_rows(self.host_draws(), X, offset), prob)
+        result = prediction.predict(prediction.for_new_rows(self, X, offset), prob)
         self.warn_unless_mixed()
         return result
 
@@ -208,15 +243,13 @@ class Posterior:
         Returns:
             ``SurvivalCurves``, whose intervals allow for the uncertain baseline hazard.
         """
-        if not isinstance(draws := self.host_draws(), SurvivalDraws):
+        if self.family.has_independent_rows:
             raise ValueError('Only a fit with family="cox" has survival curves')
         strata = labels.match_rows("strata", strata, labels.row_index(X))
-        result = draws.curves(self._for_rows(draws, X, offset), times, strata, prob)
+        draws: Any = prediction.for_new_rows(self, X, offset)
+        result = draws.curves(self.baseline, times, strata, prob)
         self.warn_unless_mixed()
         return result
-
-    def _for_rows(self, draws: Draws, X: Any, offset: Any) -> Draws:
-        return prediction.for_new_rows(draws, X, offset, self.names, self.data.offset is not None)
 
     def loo(self) -> leave_one_out.Loo:
         """Leave-one-out predictive density by PSIS, with its diagnostic.
@@ -224,7 +257,7 @@ class Posterior:
         Returns:
             A ``Loo``.
         """
-        result = leave_one_out.loo(self.host_draws(), not self._problems)
+        result = leave_one_out.loo(self.fitted_draws("loo"), not self._problems)
         self.warn_unless_mixed()
         return result
 
@@ -243,6 +276,7 @@ class Posterior:
         Returns:
             A ``KFold``.
         """
+        self._require_chains("kfold")
         checks.require_count("num_samples", num_samples, 50)
         interval_ends(prob)
         if labels.row_index(folds) is not None:
@@ -282,7 +316,7 @@ class Posterior:
 
     def _refit(self, num_samples: int, kept: np.ndarray) -> Draws:
         # Imported late, because it makes this class.
-        from bayeslasso_jax.posterior.entry import refit
+        from bayeslasso_jax.posterior.running import refit
 
         return refit(self, num_samples, kept).host_draws()
 
@@ -320,6 +354,7 @@ class Posterior:
             Arrays of column numbers. The set with the likeliest column comes first.
         """
         self._require_indicators()
+        self._require_chains("credible_sets")
         self._require_single()
         interval_ends(prob)
         checks.require("min_correlation", min_correlation, lambda r: 0 <= r <= 1, "from 0 to 1")
@@ -331,7 +366,11 @@ class Posterior:
         self.warn_unless_mixed()
         return credible_sets(included, columns, prob, min_correlation)
 
+    def _require_chains(self, method: str) -> None:
+        """A saved posterior refuses here."""
+
     def _require_dense(self, method: str) -> None:
+        self._require_chains(method)
         if self.model.request.is_sparse:
             raise ValueError(
                 f"{method} would make the sparse X dense. If there is room, sample X.toarray()."
@@ -340,7 +379,7 @@ class Posterior:
     def _require_indicators(self) -> None:
         if "included" not in self.latent:
             raise ValueError(
-                f"Under {type(self.prior).__name__} no column is ever in or out. Sample with "
+                f"Under {self.prior_name} no column is ever in or out. Sample with "
                 "priors.SpikeAndSlab() or priors.LaplacePlusSparse(), or use select()."
             )
 
@@ -352,7 +391,7 @@ class Posterior:
         Returns:
             Draws with axes [chain, draw].
         """
-        result = explained.r2(self.host_draws().tamed())
+        result = explained.r2(self.fitted_draws("r2").tamed())
         self.warn_unless_mixed()
         return result
 
@@ -383,7 +422,16 @@ class Posterior:
         Returns:
             A ``DataTree``, or ``InferenceData`` if ArviZ 0.x is installed.
         """
-        return export.for_installed_arviz(export.to_datatree(self, log_likelihood))
+        return export.for_installed_arviz(export.all_groups(self, log_likelihood))
+
+    def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
+        """Write a NetCDF file for ``load``, which ArviZ opens too.
+
+        Args:
+            path: where. A model that was saved there is replaced, and any other file is left alone.
+            rows: also keep the training rows, for ``loo``, ``r2`` and ``predict()``.
+        """
+        netcdf.save(netcdf.sealed(*saving.contents(self, rows)), path)
 
     def resume(self, num_samples: int, *, progress: bool | None = False) -> "Posterior":
         """Run the chains on.
@@ -395,27 +443,14 @@ class Posterior:
         Returns:
             A ``Posterior`` with the old draws followed by the new.
         """
+        self._require_chains("resume")
         checks.require_count("num_samples", num_samples, 1)
         if self.coef.ndim != 3:
             self._require_single()
-        count, length, p = self.coef.shape
-        kept, model = self.chains.recording.keep_local_scales, self.model
-        # The chains go on in the precision in which they began.
-        float64 = self.shifted_intercept.dtype == np.float64
-        direct = float64 and precision.is_direct(self)
-        with precision.direct_call() if direct else jax.enable_x64(float64):
-            driver.require_room(count * (length + num_samples), (1 + kept) * p + 4, 0)
-            chains, new = driver.run(
-                self.chains, model.coordinates, 0, num_samples, self.thin, progress
-            )
-            whole: dict[str, Any] = {name: self.unrounded(name) for name in self.remainders}
-            old = driver.Record(*(whole.get(name, getattr(self, name)) for name in new._fields))
-            join = jnp.concatenate if is_traced(new) else np.concatenate
-            record = jax.tree.map(lambda a, b: join([a, b], 1), old, new)
-            longer = collect(model, chains, record, self.names, self.thin)
-            if not self.remainders:
-                return longer.on_device()
-        return longer.rounded()
+        # Imported late, because it makes this class.
+        from bayeslasso_jax.posterior.running import resume
+
+        return resume(self, num_samples, progress)
 
     def warn_unless_mixed(self) -> None:
         """Warn the caller of a public function, if ``summary`` would say "not mixed"."""
@@ -429,23 +464,9 @@ class Posterior:
     def _for_verdict(self) -> tuple[tuple[str, ...], Any, Trouble]:
         """The names, their draws with axes [name, chain, draw], and what else the verdict needs."""
         self._require_single()
-        scalars, survey = self.scalars(), self.chains.survey
+        scalars = self.scalars()
         table = Quantities(np.asarray(self.coef), self.remainders.get("coef"), [*scalars.values()])
-        modes, sigma = [] if survey is None else survey.modes(), np.asarray(self.sigma)
-        room, crowded = room_beside_sparse(*self.data.X.shape), False
-        if (
-            self.model.request.is_sparse
-            and "included" in self.latent
-            and room < self.coef.shape[-1]
-        ):
-            crowded = np.asarray(self.latent["included"]).sum(-1).max() >= room
-        trouble = Trouble(
-            most_effects=room if crowded else None,
-            divergences=int(np.sum(np.asarray(self.diverging))),
-            modes=[peak for _, peak, _ in modes],
-            mode_missed=any(not np.any((sigma > low) & (sigma < high)) for low, _, high in modes),
-        )
-        return self.feature_names + tuple(scalars), table, trouble
+        return self.feature_names + tuple(scalars), table, self.trouble
 
     def _require_single(self) -> None:
         if is_traced(self.coef) or self.coef.ndim != 3:
@@ -459,43 +480,6 @@ class Posterior:
         self._require_single()
         return on_host.host_draws(self)
 
-
-def collect(
-    model: Model, chains: driver.Chains, record: driver.Record, names: Any, thin: int
-) -> Posterior:
-    """Assemble the result. A failure raises, or under a trace turns every draw into NaN."""
-    data = model.data
-    status, intercept = _conclude(
-        data.x_shift * model.request.family.has_intercept,
-        data.y_shift,
-        chains,
-        record.coef,
-        record.shifted_intercept,
-    )
-    raise_on_failure(status)
-    if is_traced(status):
-        record, intercept = jax.tree.map(
-            lambda x: x if x.dtype == bool else jnp.where(status == 0, x, jnp.nan),
-            (record, intercept),
-        )
-    return Posterior(
-        **record._asdict(),
-        intercept=intercept,
-        status=status,
-        # A copy, so that the result does not change if the caller's arrays do.
-        model=jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, model),
-        chains=chains,
-        names=names,
-        thin=thin,
-    )
-
-
-@portable()
-def _conclude(
-    x_shift: Array, y_shift: Array, chains: driver.Chains, coef: Array, shifted: Array
-) -> tuple[Array, Array]:
-    intercept = shifted + y_shift - coef @ x_shift
-    failed = xp.any(chains.sampler.failed(chains.states)) | ~xp.all(xp.isfinite(intercept))
-    status = xp.where(failed, Status.FACTORISATION_FAILED.value, Status.OK.value)
-    status = xp.where(chains.sampler.target.status == 0, status, chains.sampler.target.status)
-    return status.astype(xp.int32), intercept
+    def fitted_draws(self, method: str) -> Draws:
+        """For a method that needs the training rows, which a saved posterior may lack."""
+        return self.host_draws()

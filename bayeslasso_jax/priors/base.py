@@ -7,6 +7,7 @@ draw of the local variances vⱼ given the uⱼ.
 import abc
 import copy
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -36,7 +37,7 @@ class Prior(abc.ABC):
         noise_scaled: whether ``scale`` is in units of the noise sd σ.
         weights: one per column, dividing its scale as a penalty weight does. 0 gives a flat prior,
             for a covariate that must not be shrunk, and infinity leaves the column out. A pandas
-            Series is matched to a frame's columns by name.
+            Series is matched to a frame's columns by name, and so is a dict of some of them.
         names: the column that each weight is for, if the weights are not a Series.
         groups: a label for each column, or a Series or a dict by name. Each group's scale is then
             ``scale`` times a learned factor, which is half-t with a median of 1. A factor's levels
@@ -66,12 +67,13 @@ class Prior(abc.ABC):
 
     def __post_init__(self) -> None:
         check_scale("scale", self.scale)
-        object.__setattr__(self, "names", labels.entry_names(self.weights) or self.names)
+        given = labels.read_entries("weights", self.weights)
+        object.__setattr__(self, "names", self.names if given.names is None else given.names)
         if self.groups is not None:
             object.__setattr__(self, "groups", Groups.read(self.groups))
         if self.weights is not None:
             # Not narrowed yet: the prior may be used under another precision than it is made in.
-            object.__setattr__(self, "weights", 1.0 * checks.as_numeric("weights", self.weights))
+            object.__setattr__(self, "weights", 1.0 * given.values)
             checks.require_non_negative("weights", self.weights)
         concrete = self.weights is not None and not is_traced(self.weights)
         zeros = np.flatnonzero(np.asarray(self.weights) == 0).tolist() if concrete else []
@@ -98,6 +100,8 @@ class Prior(abc.ABC):
             prior = prior.replace(groups=groups, group_index=np.array(groups.index, np.int32))
         if self.names is None or self.weights is None:
             return prior
+        if isinstance(self.names, labels.Some):
+            raise ValueError("Here the prior's weights must be an array or a Series, not a dict")
         subject, places = "the prior's weights", np.arange(len(self.names))
         order = labels.match_entries(subject, places, names, self.names)
         unshrunk = tuple(np.flatnonzero(np.isin(order, self.unshrunk)).tolist())
@@ -116,7 +120,7 @@ class Prior(abc.ABC):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, unchecked unless the weights come with labels."""
-        if labels.entry_names(changes.get("weights")):
+        if labels.entry_names(weights := changes.get("weights")) or isinstance(weights, Mapping):
             return dataclasses.replace(self, **changes)
         prior = copy.copy(self)
         vars(prior).update(changes)

@@ -2,12 +2,3 @@
 
 The modules are not imported here, so that printing a table does not load matplotlib.
 """
-
-from importlib import metadata
-
-
-def version() -> str:
-    try:
-        return metadata.version("bayeslasso-jax")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"

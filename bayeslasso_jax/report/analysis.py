@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,11 +11,9 @@ import jax
 import numpy as np
 
 from bayeslasso_jax import priors
-from bayeslasso_jax.families import get_family
 from bayeslasso_jax.mode.cross_validation import CrossValidation, cross_validate
 from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError
 from bayeslasso_jax.posterior import Posterior, sample
-from bayeslasso_jax.posterior.density.request import default_prior
 from bayeslasso_jax.posterior.questions.selection import Selection
 from bayeslasso_jax.posterior.questions.summary import MAX_R_HAT, MIN_ESS_PER_CHAIN, Summary
 from bayeslasso_jax.report.performance import Performance, held_out_performance
@@ -134,40 +132,34 @@ class Analysis:
 
 
 def analyse(
-    X: np.ndarray,
+    X: Any,
     y: np.ndarray,
-    names: Sequence[str],
     settings: Settings,
     *,
+    names: Sequence[str] | None = None,
     family: str = "gaussian",
-    shrunk: np.ndarray | None = None,
+    reading: Mapping[str, Any] | None = None,
     offset: np.ndarray | None = None,
     weights: np.ndarray | None = None,
     select: bool = True,
 ) -> Analysis:
-    """Fit in float64, with a progress bar on a terminal. ``shrunk`` marks the penalised columns."""
+    """Fit in float64, with a progress bar on a terminal. ``reading`` has a frame's options."""
     if len(y) < _LEAST_ROWS:
         raise ValueError(f"A fit needs at least {_LEAST_ROWS} rows, but there are {len(y)}.")
-    rows: dict[str, Any] = {"offset": offset, "sample_weight": weights}
-    by_column = None if shrunk is None or shrunk.all() else shrunk.astype(np.float64)
-    prior = PRIORS.get(settings.prior or "") or default_prior(
-        len(X), X.shape[1], get_family(family)
-    )
-    name = next(name for name, kind in PRIORS.items() if kind is prior)
-    settings = dataclasses.replace(settings, prior=name)
+    options: dict[str, Any] = {"offset": offset, "sample_weight": weights}
+    options |= reading or {}
+    prior = None if settings.prior is None else PRIORS[settings.prior]()
     notes: list[str] = []
     # Compilation releases the GIL, so the lasso's overlaps the sampler's.
     pool = ThreadPoolExecutor(1)
-    pending = pool.submit(
-        _cross_validate, X, y, WORDING[family].lasso, by_column, rows, settings.seed
-    )
+    pending = pool.submit(_cross_validate, X, y, WORDING[family].lasso, options, settings.seed)
     pool.shutdown(wait=False)
     with jax.enable_x64(True):
         posterior = sample(
             jax.random.key(settings.seed),
             X,
             y,
-            prior(weights=by_column),
+            prior,
             method=settings.sampler,
             family=family,
             num_chains=settings.chains,
@@ -175,32 +167,41 @@ def analyse(
             num_samples=settings.draws or DEFAULT_DRAWS,
             progress=None,
             feature_names=names,
-            **rows,
+            **options,
         )
         posterior, summary = _run_until_mixed(posterior, settings, notes)
         selection = _select(posterior, notes) if select else None
-    cv = None
+    name = next(name for name, kind in PRIORS.items() if kind is type(posterior.prior))
+    settings, cv = dataclasses.replace(settings, prior=name), None
     try:
         cv = pending.result()
     except (ValueError, NumericalError) as error:
         notes.append(f"There is no lasso estimate, because cross-validation failed. {error}")
     return Analysis(
-        X, y, family, settings, posterior, summary, cv, selection, tuple(notes), offset, weights
+        np.asarray(posterior.data.X),
+        y,
+        family,
+        settings,
+        posterior,
+        summary,
+        cv,
+        selection,
+        tuple(notes),
+        offset,
+        weights,
     )
 
 
 def _cross_validate(
-    X: np.ndarray, y: np.ndarray, family: str | None, weights: Any, rows: dict[str, Any], seed: int
+    X: Any, y: np.ndarray, family: str | None, options: dict[str, Any], seed: int
 ) -> CrossValidation | None:
     if family is None:
         return None
     if family == "binomial" and min(y.sum(), len(y) - y.sum()) < 2:
         raise ValueError("One of the target's two values occurs in only one row.")
-    options: dict[str, Any] = {"family": family, "penalty_weights": weights, "standardize": True}
+    options = options | {"family": family, "standardize": True}
     with jax.enable_x64(True):
-        return jax.device_get(
-            cross_validate(X, y, folds=min(_FOLDS, len(y)), seed=seed, **options, **rows)
-        )
+        return jax.device_get(cross_validate(X, y, folds=min(_FOLDS, len(y)), seed=seed, **options))
 
 
 def _run_until_mixed(

@@ -7,14 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-import scipy.special
 
 from bayeslasso_jax import mode
 from bayeslasso_jax.families import Multinomial
 from bayeslasso_jax.mode.cross_validation import CrossValidation, make_folds
+from bayeslasso_jax.mode.results import Solution
 from bayeslasso_jax.report.files import FORMAT_VERSION, records
+from bayeslasso_jax.report.forecast import Forecast
 from bayeslasso_jax.report.text import ROWS_SHOWN, WRAPPER, align, number
-from bayeslasso_jax.tables import Design
+from bayeslasso_jax.tables import Dataset
 
 _FOLDS = 10
 _PREDICTIONS_SHOWN = 10
@@ -23,31 +24,37 @@ _PREDICTIONS_SHOWN = 10
 @dataclasses.dataclass(frozen=True, eq=False)
 class ClassFit:
     source: str
-    design: Design
+    dataset: Dataset
     seed: int
     cv: CrossValidation
-    coef: np.ndarray
-    intercept: np.ndarray
+    best: Solution
     accuracy: float
     """On the held-out rows of the folds that chose the penalty."""
-    second_source: str | None
-    second: Design | None
+    forecast: Forecast | None = None
+
+    @property
+    def coef(self) -> np.ndarray:
+        return np.asarray(self.best.coef)
+
+    @property
+    def intercept(self) -> np.ndarray:
+        return np.asarray(self.best.intercept)
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self.design.encoding.labels
+        return self.dataset.schema.labels
 
     @property
     def notes(self) -> list[str]:
-        return [*self.design.notes, *(self.second.notes if self.second else ())]
+        return [*self.dataset.notes, *(self.forecast.rows.notes if self.forecast else ())]
 
     def ranking(self) -> np.ndarray:
         """The variables that are in, by how far a standard deviation of each parts the labels."""
-        size = np.ptp(self.coef, axis=0) * self.design.X.std(0)
+        size = np.ptp(self.coef, axis=0) * self.cv.path.column_sd
         return np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
 
     def performance_text(self) -> str:
-        sizes = np.bincount(self.design.y.astype(int), self.design.weights)
+        sizes = np.bincount(self.dataset.y.astype(int), self.dataset.weights)
         return (
             "On rows that it had not seen, the model gave the right label "
             f"{self.accuracy:.0%} of the time; always giving the commonest would be right "
@@ -58,7 +65,7 @@ class ClassFit:
         return f"The lasso keeps {len(self.ranking()):,} of the {self.coef.shape[1]:,} variables."
 
     def summary_frame(self) -> pd.DataFrame:
-        names, k = self.design.encoding.names, len(self.labels)
+        names, k = self.dataset.encoding.names, len(self.labels)
         return pd.DataFrame(
             {
                 "kind": ["variable"] * (k * len(names)) + ["parameter"] * k,
@@ -68,24 +75,9 @@ class ClassFit:
             }
         )
 
-    def predictions_frame(self) -> pd.DataFrame | None:
-        if (second := self.second) is None:
-            return None
-        chances = scipy.special.softmax(second.X @ self.coef.T + self.intercept, 1)
-        return pd.DataFrame(
-            {
-                "line": second.lines,
-                "predicted": np.take(self.labels, chances.argmax(1)),
-                "chance": chances.max(1),
-                **{
-                    f"chance of {label}": x for label, x in zip(self.labels, chances.T, strict=True)
-                },
-                "actual": [None if np.isnan(y) else self.labels[int(y)] for y in second.y],
-            }
-        )
-
     def to_text(self) -> str:
-        (n, p), names, shown = self.design.X.shape, self.design.encoding.names, self.ranking()
+        names, shown = self.dataset.encoding.names, self.ranking()
+        n, p = len(self.dataset.y), len(names)
         rows = [[names[j], *map(number, self.coef[:, j])] for j in shown[:ROWS_SHOWN]]
         table = align(
             [["Variable", *self.labels], *rows, ["(intercept)", *map(number, self.intercept)]]
@@ -98,35 +90,24 @@ class ClassFit:
             self.selection_text()
             + f" Shown are the {ROWS_SHOWN} that matter most." * (len(shown) > ROWS_SHOWN),
         ]
-        target = self.design.encoding.target.name
+        target = self.dataset.schema.target
         title = f"Model of {target!r}: {n:,} rows, {p:,} variable{'s' * (p > 1)}"
         lines = [title, "", *table, "", *map(WRAPPER.fill, remarks)]
-        if (frame := self.predictions_frame()) is not None:
-            first = [
-                [str(row.line), str(row.predicted), number(row.chance)]
-                for row in frame[:ROWS_SHOWN].itertuples()
-            ]
-            lines += [
-                "",
-                f"Predictions for {self.second_source}",
-                *align([["Line", "predicted", "chance"], *first]),
-            ]
-            lines += [f"Shown are the first {ROWS_SHOWN}. --out or --json gives them all."] * (
-                len(frame) > ROWS_SHOWN
-            )
+        lines += ["", self.forecast.to_text()] if self.forecast else []
         return "\n".join(lines)
 
     def to_json(self) -> str:
-        cv, frame, names = self.cv, self.predictions_frame(), self.design.encoding.names
-        weights, forced = self.design.weights, ~self.design.encoding.shrunk
-        total = len(self.design.y) if weights is None else float(weights.sum())
+        cv, encoding, weights = self.cv, self.dataset.encoding, self.dataset.weights
+        free = [x for x in encoding.columns if x.name in self.dataset.reading["unshrunk"]]
+        names, forced = encoding.names, np.isin(encoding.names, [t for x in free for t in x.terms])
+        total = len(self.dataset.y) if weights is None else float(weights.sum())
         document = {
             "format_version": FORMAT_VERSION,
             "source": self.source,
-            "target": self.design.encoding.target.name,
+            "target": self.dataset.schema.target,
             "family": "multinomial",
             "labels": list(self.labels),
-            "rows": len(self.design.y),
+            "rows": len(self.dataset.y),
             "settings": {"seed": self.seed},
             **dict.fromkeys(("mixed", "verdict", "credible_sets", "selection")),
             "performance": {"measure": "accuracy", "value": self.accuracy, "method": "kfold"},
@@ -145,7 +126,7 @@ class ClassFit:
                 "alpha": float(cv.lam_min) / total,
                 "cv_loss": float(cv.loss[cv.index_min]),
             },
-            "predictions": None if frame is None else records(frame),
+            "predictions": self.forecast and records(self.forecast.frame),
             "notes": self.notes,
         }
         return json.dumps(document, indent=2, allow_nan=False)
@@ -155,28 +136,21 @@ class ClassFit:
         from bayeslasso_jax import plots
         from bayeslasso_jax.report.page import svg, template
 
-        frame, encoding = self.predictions_frame(), self.design.encoding
         return template("classes.html", in_ratios=True).render(
             fit=self,
-            target=encoding.target.name,
-            names=encoding.names,
+            target=self.dataset.schema.target,
+            names=self.dataset.encoding.names,
             labels=self.labels,
             shown=self.ranking()[:ROWS_SHOWN],
-            predictions=None if frame is None else frame[:_PREDICTIONS_SHOWN],
+            predictions=self.forecast and self.forecast.frame[:_PREDICTIONS_SHOWN],
             picture=self.cv.lams[0] > 0 and svg(lambda ax: plots.cv_curve(self.cv, ax=ax), 3.2),
         )
 
 
-def fit_classes(
-    source: str, design: Design, seed: int, second_source: str | None, second: Design | None
-) -> ClassFit:
-    X, y, family = design.X, design.y, Multinomial(len(design.encoding.labels))
-    weights = np.ones(len(y)) if design.weights is None else design.weights
-    options: dict[str, Any] = {
-        "family": family,
-        "penalty_weights": 1.0 * design.encoding.shrunk,
-        "standardize": True,
-    }
+def fit_classes(source: str, dataset: Dataset, seed: int) -> ClassFit:
+    X, y, family = dataset.X, dataset.y, Multinomial(len(dataset.schema.labels))
+    weights = np.ones(len(y)) if dataset.weights is None else dataset.weights
+    options: dict[str, Any] = {"family": family, "standardize": True, **dataset.reading}
     with jax.enable_x64(True):
         folds = make_folds(y, weights, family, min(_FOLDS, len(y)), seed)
         cv = jax.device_get(
@@ -188,14 +162,4 @@ def fit_classes(
             lam = cv.lam_min * kept.sum() / weights.sum()
             fit = mode.lasso(X, y, lam, init=best.coef, sample_weight=kept, **options)
             right += weights[held] @ (np.argmax(np.asarray(fit.predict(X[held])), 1) == y[held])
-    return ClassFit(
-        source,
-        design,
-        seed,
-        cv,
-        best.coef,
-        best.intercept,
-        float(right / weights.sum()),
-        second_source,
-        second,
-    )
+    return ClassFit(source, dataset, seed, cv, best, float(right / weights.sum()))

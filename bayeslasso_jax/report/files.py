@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeslasso_jax.posterior.questions.export import to_datatree
-from bayeslasso_jax.posterior.questions.prediction import Prediction
-from bayeslasso_jax.report import version
+from bayeslasso_jax.posterior.questions import export
 from bayeslasso_jax.report.analysis import Analysis
-from bayeslasso_jax.tables import Design
+from bayeslasso_jax.report.forecast import Forecast
+from bayeslasso_jax.storage import netcdf
+from bayeslasso_jax.tables import Dataset, Schema
 
 FORMAT_VERSION = 1
 _STATISTICS = ("mean", "sd", "lower", "upper", "r_hat", "ess_bulk", "ess_tail")
@@ -20,27 +20,18 @@ _MAX_LOG_LIKELIHOODS = 5_000_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Forecast:
-    """The predictions for a second file."""
-
-    source: str
-    design: Design
-    prediction: Prediction
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
 class Findings:
     """All that one run on a file has to tell."""
 
     source: str
-    design: Design
+    dataset: Dataset
     analysis: Analysis
     forecast: Forecast | None
 
     @property
     def notes(self) -> list[str]:
-        second = self.forecast.design.notes if self.forecast else ()
-        return [*self.design.notes, *second, *self.analysis.notes]
+        second = self.forecast.rows.notes if self.forecast else ()
+        return [*self.dataset.notes, *second, *self.analysis.notes]
 
 
 def summary_frame(analysis: Analysis) -> pd.DataFrame:
@@ -61,13 +52,8 @@ def summary_frame(analysis: Analysis) -> pd.DataFrame:
     )
 
 
-def predictions_frame(forecast: Forecast) -> pd.DataFrame:
-    design = forecast.design
-    return pd.DataFrame({"line": design.lines, **forecast.prediction._asdict(), "actual": design.y})
-
-
 def to_json(findings: Findings) -> str:
-    analysis, encoding, forecast = findings.analysis, findings.design.encoding, findings.forecast
+    analysis, schema, forecast = findings.analysis, findings.dataset.schema, findings.forecast
     p, cv, selection, weights = (
         len(analysis.names),
         analysis.cv,
@@ -78,9 +64,9 @@ def to_json(findings: Findings) -> str:
     document = {
         "format_version": FORMAT_VERSION,
         "source": findings.source,
-        "target": encoding.target.name,
+        "target": schema.target,
         "family": analysis.family,
-        "labels": list(encoding.labels) or None,
+        "labels": list(schema.labels) or None,
         "rows": len(analysis.y),
         "settings": dataclasses.asdict(analysis.settings)
         | {"draws": analysis.posterior.coef.shape[1]},
@@ -100,7 +86,7 @@ def to_json(findings: Findings) -> str:
         },
         "selection": selection
         and {key: getattr(selection, key) for key in ("names", "matches", "reliable")},
-        "predictions": forecast and records(predictions_frame(forecast)),
+        "predictions": forecast and records(forecast.frame),
         "notes": findings.notes,
     }
     return json.dumps(document, indent=2, allow_nan=False)
@@ -116,15 +102,23 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 def write_draws(findings: Findings, path: Path) -> None:
     """The draws in ArviZ's layout, with the log-likelihood unless it would swamp the file."""
-    analysis = findings.analysis
+    import xarray as xr
+
+    analysis, schema = findings.analysis, findings.dataset.schema
     entries = analysis.posterior.sigma.size * len(analysis.y)
-    tree = to_datatree(analysis.posterior, log_likelihood=entries <= _MAX_LOG_LIKELIHOODS)
+    groups = export.all_groups(analysis.posterior, entries <= _MAX_LOG_LIKELIHOODS)
+    tree = xr.DataTree.from_dict(groups)
     tree.attrs = {
-        "format_version": FORMAT_VERSION,
-        "inference_library": "bayeslasso_jax",
-        "inference_library_version": version(),
-        "target": findings.design.encoding.target.name,
+        **netcdf.provenance(FORMAT_VERSION),
+        "target": schema.target,
         "family": analysis.family,
         **{key: getattr(analysis.settings, key) for key in ("prior", "sampler", "seed")},
+        **({} if schema.offset is None else {"offset": schema.offset}),
     }
-    tree.to_netcdf(path, engine="h5netcdf")
+    netcdf.write(tree, path)
+
+
+def write_model(contents: tuple[dict, dict], schema: Schema, path: Path) -> None:
+    """What ``save`` would write, and how to read a second table."""
+    groups, description = contents
+    netcdf.write(netcdf.sealed(groups, description | {"table": schema._asdict()}), path)

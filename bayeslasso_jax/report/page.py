@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 from bayeslasso_jax import plots
 from bayeslasso_jax.numerics.status import NotMixedWarning
 from bayeslasso_jax.posterior.questions.draws import interval_ends
-from bayeslasso_jax.report import version
 from bayeslasso_jax.report.analysis import Analysis
-from bayeslasso_jax.report.files import Findings, predictions_frame
+from bayeslasso_jax.report.files import Findings
 from bayeslasso_jax.report.text import number, performance_text, selection_text
-from bayeslasso_jax.report.wording import PARAMETERS
+from bayeslasso_jax.report.wording import parameter_words
+from bayeslasso_jax.storage.netcdf import version
 
 _ROWS_SHOWN = 25
 _PREDICTIONS_SHOWN = 10
@@ -45,13 +45,13 @@ def to_html(findings: Findings) -> str:
     ranking = analysis.ranking()
     return template("report.html", bool(analysis.wording.ratio)).render(
         words=analysis.wording,
-        parameters=PARAMETERS,
+        parameter_words=parameter_words,
         findings=findings,
         analysis=analysis,
         summary=analysis.summary,
         settings=analysis.settings,
-        target=findings.design.encoding.target.name,
-        labels=findings.design.encoding.labels,
+        target=findings.dataset.schema.target,
+        labels=findings.dataset.schema.labels,
         percent=f"{100 * analysis.settings.prob:g}%",
         shown=ranking[:_ROWS_SHOWN],
         leading=[
@@ -61,7 +61,7 @@ def to_html(findings: Findings) -> str:
         performance=performance_text(analysis),
         inclusion=analysis.inclusion,
         categories=list(_categories(findings)),
-        predictions=forecast and predictions_frame(forecast)[:_PREDICTIONS_SHOWN],
+        predictions=forecast and forecast.frame[:_PREDICTIONS_SHOWN],
         pictures=_pictures(analysis),
     )
 
@@ -85,17 +85,18 @@ def _categories(findings: Findings) -> Iterator[dict[str, Any]]:
     """
     analysis, stop = findings.analysis, 0
     coef = np.asarray(analysis.posterior.coef).reshape(-1, len(analysis.names))
-    for column in findings.design.encoding.columns:
+    for column in findings.dataset.encoding.columns:
         part = slice(stop, stop := stop + len(column.names))
-        if not column.levels or column.reference is not None:
+        if not column.has_every_level:
             continue
+        labels = (*column.levels, "(missing)")
         rows = np.average(analysis.X[:, part], 0, analysis.weights) * len(analysis.X)
         contrasts = coef[:, part] - (coef[:, part] @ rows / rows.sum())[:, None]
         mean = contrasts.mean(0)
         lower, upper = np.quantile(contrasts, interval_ends(analysis.settings.prob), axis=0)
         largest = np.argsort(-np.abs(mean))[:_ROWS_SHOWN]
         levels = [
-            (column.levels[k], int(analysis.X[:, part][:, k].sum()), mean[k], lower[k], upper[k])
+            (labels[k], int(analysis.X[:, part][:, k].sum()), mean[k], lower[k], upper[k])
             for k in largest[np.argsort(-mean[largest])]
         ]
         yield {"name": column.name, "levels": levels, "total": len(mean)}

@@ -2,13 +2,13 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
-from bayeslasso_jax.posterior.questions.prediction import Prediction
 from bayeslasso_jax.report.analysis import Analysis
-from bayeslasso_jax.report.wording import PARAMETERS
+from bayeslasso_jax.report.wording import parameter_words
 
 ROWS_SHOWN = 30
 _SETS_LISTED, _NAMES_LISTED = 10, 3
@@ -53,7 +53,7 @@ def summary_text(analysis: Analysis) -> str:
     last = [] if inclusion is None else ["P(in)"]
     rows = [["Variable", *heads, *last], *(row(f"{marks[j]}{analysis.names[j]}", j) for j in shown)]
     rows += [["Parameter", *heads, *[""] * len(last)]]
-    rows += [row(PARAMETERS[name][0], p + k) for k, name in enumerate(analysis.parameters)]
+    rows += [row(parameter_words(name)[0], p + k) for k, name in enumerate(analysis.parameters)]
     lines = align(rows)
     lines.insert(len(shown) + 1, "")
 
@@ -148,14 +148,24 @@ def _sets_text(analysis: Analysis, sets: list[list[str]]) -> str:
     return f"{meaning} {level}: {printable('; '.join(listed))}."
 
 
-def predictions_text(lines: np.ndarray, prediction: Prediction, prob: float) -> str:
-    """The first rows' predictions, by their line in the file."""
-    table = np.column_stack([prediction.mean, prediction.lower, prediction.upper])[:ROWS_SHOWN]
-    rows = [[str(line), *map(number, row)] for line, row in zip(lines, table, strict=False)]
-    text = align([["Line", "predicted", *_ends(prob)], *rows])
-    if len(lines) > ROWS_SHOWN:
+def predictions_text(frame: Any, prob: float) -> str:
+    """The first rows of a ``Forecast``'s frame."""
+    heads = dict(zip(("lower", "upper"), _ends(prob), strict=True))
+    heads = {
+        "line": "Line",
+        "mean": "predicted",
+        "predicted": "predicted",
+        "chance": "chance",
+    } | heads
+    shown = frame[[name for name in heads if name in frame]][:ROWS_SHOWN]
+    rows = [
+        [number(cell) if isinstance(cell, float) else str(cell) for cell in row]
+        for row in shown.itertuples(index=False)
+    ]
+    text = align([[heads[name] for name in shown], *rows])
+    if len(frame) > ROWS_SHOWN:
         text.append(
-            f"Shown are the first {ROWS_SHOWN} of {len(lines):,}. --out or --json gives them all."
+            f"Shown are the first {ROWS_SHOWN} of {len(frame):,}. --out or --json gives them all."
         )
     return "\n".join(text)
 

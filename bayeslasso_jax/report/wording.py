@@ -23,11 +23,16 @@ WORDING = {
     "negative_binomial": Wording("negative binomial", "log rate", "rate ratio", "rate", "poisson"),
     "cox": Wording("Cox", "log hazard", "hazard ratio", "hazard", "cox"),
 }
-PARAMETERS = {
+_PARAMETERS = {
     "intercept": ("intercept", "Intercept"),
     "sigma": ("noise sd (sigma)", "Typical unexplained error (sigma)"),
     "scale": ("prior scale", ""),
     "dispersion": ("dispersion", "Dispersion (0 would be Poisson)"),
     "df": ("degrees of freedom", "Degrees of freedom (the fewer, the more outliers)"),
 }
-"""Each parameter's name in the table, and on the page."""
+
+
+def parameter_words(name: str) -> tuple[str, str]:
+    """Its name in the table, and on the page if it is shown there."""
+    group = name.removeprefix("scale[").removesuffix("]")
+    return _PARAMETERS.get(name, (f"prior scale of {group}", ""))

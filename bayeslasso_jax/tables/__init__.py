@@ -1,24 +1,12 @@
-"""From users' files to a numeric design, and from results back to files.
+"""From a user's file to the typed frame and the outcome of a regression.
 
 A user's mistake raises ``ValueError`` or ``OSError`` with a one-paragraph message. Whatever was
 skipped, left out or reinterpreted is listed in ``notes``, for the caller to print.
 """
 
-from bayeslasso_jax.tables.columns import Column
-from bayeslasso_jax.tables.design import Design, Encoding, apply_encoding, build_design
+from bayeslasso_jax.tables.dataset import Dataset, Schema
+from bayeslasso_jax.tables.new_rows import read_new_rows
 from bayeslasso_jax.tables.reading import read_table
-from bayeslasso_jax.tables.table import Table
-from bayeslasso_jax.tables.writing import check_outputs, csv_bytes, write_outputs
+from bayeslasso_jax.tables.training import read_training_rows
 
-__all__ = [
-    "Column",
-    "Design",
-    "Encoding",
-    "Table",
-    "apply_encoding",
-    "build_design",
-    "check_outputs",
-    "csv_bytes",
-    "read_table",
-    "write_outputs",
-]
+__all__ = ["Dataset", "Schema", "read_new_rows", "read_table", "read_training_rows"]

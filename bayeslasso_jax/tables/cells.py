@@ -1,98 +1,98 @@
-"""What the text of a single cell can mean, and how cells are quoted in messages."""
+"""A column's cells as numbers or as labels, or an error that points at the cell in the way."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter
+from contextlib import suppress
 
-MISSING_WORDS = ("NA", "N/A", "#N/A", "<NA>", "NaN", "null")
+import numpy as np
+import pandas as pd
 
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł)"
+from bayeslasso_jax.frames import levels
+from bayeslasso_jax.tables.spelling import decimal_marks, is_number, parse_number
+from bayeslasso_jax.tables.table import Table, quote
+
+_GROUPED_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
-def _number_pattern(point: str, group: str) -> re.Pattern[str]:
-    # Groups of two before the last are the Indian lakh and crore.
-    groups = rf"(?:(?:[{group}]\d{{3}})+|(?:[{group}]\d\d)+[{group}]\d{{3}})"
-    return re.compile(
-        rf"(?P<open>\()?(?P<sign>[-+])?(?:(?P<before>{_CURRENCY}) ?(?P<late_sign>-)?)?"
-        rf"(?=[{point}]?\d)(?:(?P<grouped>[1-9]\d{{0,2}}{groups})|(?P<whole>\d*))"
-        rf"(?:[{point}](?P<fraction>\d*))?(?P<exponent>[eE][-+]?\d+)?"
-        rf"(?: ?(?P<after>%|{_CURRENCY}))?(?(open)\))"
+def holds_numbers(cells: np.ndarray) -> bool:
+    """By majority, so that a stray word cannot turn a column of numbers into labels."""
+    if all(map(is_number, cells[:: len(cells) // 50 + 1])):
+        return True
+    counts = Counter(cells.tolist())
+    numbers = [count for cell, count in counts.items() if is_number(cell)]
+    return 2 * sum(numbers) >= len(cells) or 2 * len(numbers) > len(counts)
+
+
+def read_numbers(table: Table, name: str, rows: np.ndarray) -> tuple[np.ndarray, str]:
+    """A value for each row, NaN outside ``rows``, and their unit."""
+    cells, values = table.columns[name][rows].tolist(), np.full(len(rows), np.nan)
+    texts = [cell for cell in cells if type(cell) is str]
+    if _are_plain(texts, table.decimal):
+        with suppress(TypeError, ValueError):
+            values[rows] = np.array(cells, object)
+        if np.isfinite(values[rows]).all():
+            return values, ""
+    point = table.decimal or _find_decimal(table, name, rows, set(texts))
+    read = {cell: parse_number(cell, point) or (np.nan, "") for cell in set(cells)}
+    values[rows], units = zip(*map(read.get, cells), strict=True)
+    fault = (
+        f"is not a number, with {point!r} as the decimal mark. Correct it, pass --decimal, declare "
+        "it missing with --na-values, or name the column in --categorical or --drop."
     )
+    table.check(name, rows, np.isfinite(values[rows]), fault)
+    grouped = (text for text in texts if re.search(rf"\d[^\d{point}eE]\d", text))
+    if example := next((text for text in texts if read[text][1]), None) or next(grouped, None):
+        value, unit = read[example]
+        alike = np.array([same_unit(own, unit) for own in units]) | (values[rows] == 0)
+        table.check(name, rows, alike, f"is not in the unit of {quote(example)}. Use one unit.")
+        table.notes.append(
+            f"Column {quote(name)} has formatted numbers: {quote(example)} is {value:.15g}."
+        )
+    return values, read[example][1] if example else ""
 
 
-_NUMBER = {".": _number_pattern(".", ", '’"), ",": _number_pattern(",", ". '’")}
-_TYPOGRAPHY = str.maketrans("−–\u00a0\u202f\u2009", "--   ")
-_INFINITY = re.compile(r"[-+]?(?:inf|infinity|∞)", re.IGNORECASE)
-
-_MONTH = (
-    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
-)
-_YEAR = r"(?:1[89]|20)\d\d"
-_DAY = r"[0-3]?\d(?:st|nd|rd|th)?"
-_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?(?: ?[a-z]{1,4})?(?: ?[-+][\d:]{2,5})?"
-_CALENDAR = "|".join(
-    [
-        r"\d{4}[-/.] ?\d\d?[-/.] ?\d\d?\.?",
-        r"\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)",
-        rf"{_YEAR}[-/][01]?\d|[01]?\d[-/]{_YEAR}",
-        rf"{_YEAR}[- ]?(?:q[1-4]|w\d\d(?:-\d)?)|q[1-4][- /]?{_YEAR}",
-        rf"{_DAY}[-/. ]*(?:of )?{_MONTH}(?:[-/, ]*\d{{2,4}})?",
-        rf"(?:{_YEAR}[-/ ])?{_MONTH}[-/ ]*(?:{_DAY}(?:[-/, ]+\d{{2,4}})?|{_YEAR}|\d\d)",
-        rf"{_DAY}[-. ]+(?:de )?[^\W\d]{{3,10}}[-. ]+(?:de )?{_YEAR}",
-        r"\d{4}年\d\d?月(?:\d\d?日)?|\d{8}t\d{4,6}z?",
-    ]
-)
-_DATE = re.compile(
-    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?:{_CALENDAR})"
-    rf"(?:(?:t|,? (?:at )?){_TIME}(?: {_YEAR})?)?|{_TIME}",
-    re.IGNORECASE,
-)
-COMPACT_DATE = re.compile(rf"{_YEAR}(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
-GROUPED_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+def _are_plain(texts: list[str], decimal: str | None) -> bool:
+    """Whether ``float``, which is far quicker than a pattern, can be trusted with them."""
+    joined, dotted = "".join(texts), (text for text in texts if "." in text)
+    may_group = decimal == "," or all(map(_GROUPED_OR_DECIMAL.fullmatch, dotted))
+    return "_" not in joined and not ("." in joined and may_group)
 
 
-class Number(NamedTuple):
-    value: float
-    unit: str
-    grouped: bool
+def same_unit(first: str, second: str) -> bool:
+    """A bare 12 beside $12 is dollars, but beside 12% it could be 12 or 0.12."""
+    return first == second or ("" in (first, second) and "%" not in (first, second))
 
 
-def parse_number(cell: str, decimal: str) -> Number | None:
-    """The number that ``cell`` spells with this decimal mark, if any. ``12%`` is 0.12."""
-    cell = cell.translate(_TYPOGRAPHY)
-    match = _NUMBER[decimal].fullmatch(cell)
-    if match is None:
-        infinite = _INFINITY.fullmatch(cell)
-        return Number(float("inf"), "", False) if infinite else None
-    part = match.groupdict("")
-    whole = part["whole"] or re.sub(r"\D", "", part["grouped"])
-    value = float(f"{whole}.{part['fraction']}{part['exponent']}")
-    if part["open"] or "-" in (part["sign"], part["late_sign"]):
-        value = -value
-    unit = part["after"] or part["before"]
-    return Number(value / 100 if unit == "%" else value, unit, bool(part["grouped"]))
+def _find_decimal(table: Table, name: str, rows: np.ndarray, texts: set[str]) -> str:
+    """The column's own evidence decides; then the rest of the file's; never a guess at 1,234."""
+    marked = {text: decimal_marks(text) for text in sorted(texts) if "." in text or "," in text}
+    if votes := Counter(marks for marks in marked.values() if len(marks) == 1):
+        return votes.most_common(1)[0][0]
+    if not (doubtful := [text for text, marks in marked.items() if marks]):
+        return "."
+    has_comma, evidence = any("," in text for text in doubtful), table.decimal_evidence
+    if not (has_comma or table.separator == ";" or "," in evidence):
+        return "."
+    settled = len(evidence) == 1 and (has_comma or table.separator in (";", "\t"))
+    fault = "is ambiguous: its mark may separate thousands. Pass --decimal '.' or --decimal ','."
+    table.check(
+        name, rows, settled | ~np.isin(table.columns[name][rows].astype(str), doubtful), fault
+    )
+    return min(evidence)
 
 
-def decimal_marks(cell: str) -> str:
-    """The decimal marks under which ``cell`` is a number: none, one or both."""
-    return "".join(mark for mark in ".," if parse_number(cell, mark))
-
-
-def is_date(cell: str) -> bool:
-    return _DATE.fullmatch(" ".join(cell.split())) is not None
-
-
-def fold(text: str) -> str:
-    """The form in which names and labels are compared: without case or extra spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
-
-
-def quote(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def listing(items: Sequence[object], limit: int = 8) -> str:
-    shown = ", ".join(quote(item) if isinstance(item, str) else str(item) for item in items[:limit])
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+def read_labels(table: Table, name: str, rows: np.ndarray) -> pd.Categorical:
+    """One for each row, missing outside ``rows``. A level has its commonest spelling."""
+    texts = [" ".join(levels.as_label(cell).split()) for cell in table.columns[name]]
+    counts, spellings = Counter(np.array(texts, object)[rows]), dict[str, list[str]]()
+    ranked = sorted(counts, key=lambda text: (-counts[text], text))
+    for text, key in zip(ranked, levels.keys(ranked, ranked), strict=True):
+        spellings.setdefault(key, []).append(text)
+    if merged := [" = ".join(map(quote, x[:4])) for x in spellings.values() if len(x) > 1]:
+        more = f"; and {len(merged) - 5} more" * (len(merged) > 5)
+        table.notes.append(
+            f"Column {quote(name)}: read as one level: {'; '.join(merged[:5])}{more}."
+        )
+    level = {text: group[0] for group in spellings.values() for text in group}
+    read = [level[text] if used else None for text, used in zip(texts, rows, strict=True)]
+    return pd.Categorical(read, levels.in_order(set(level.values())))

@@ -1,73 +1,87 @@
-"""A file's cells as text, with the means to point back at the file."""
+"""A file's cells, with the means to point back at the file."""
 
 import difflib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bayeslasso_jax.tables.cells import decimal_marks, fold, listing, quote
+from bayeslasso_jax.frames.levels import as_label, fold
+from bayeslasso_jax.tables.spelling import decimal_marks
+
+MISSING_WORDS = ("NA", "N/A", "#N/A", "<NA>", "NaN", "null")
+
+
+def quote(cell: Any) -> str:
+    text = as_label(cell)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(items: Sequence[Any], limit: int = 8) -> str:
+    shown = ", ".join(str(item) if isinstance(item, int) else quote(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Named columns of stripped text. Nothing has been typed yet, so nothing has been lost."""
+    """A cell is stripped text, or the number or date that the file stored. An empty one is ""."""
 
     source: str
     columns: dict[str, np.ndarray]
     lines: np.ndarray
     """Each row's line in a text file, or its row in a sheet or Parquet file, counted from 1."""
     separator: str | None = None
-    """None for Parquet and xlsx."""
     decimal: str | None = None
-    unnamed: frozenset[str] = frozenset()
-    footer_settled: bool = False
-    """The user has said where the data ends, so the last row is not suspected of being a total."""
-    notes: tuple[str, ...] = ()
     prefix: str = "--"
-    """How the options that locate this table in its file begin; see ``read_table``."""
-
-    def find(self, name: str) -> str | None:
-        """The file's spelling of a column name, ignoring case and extra spaces."""
-        return self._names.get(fold(name))
-
-    def require(self, name: str, option: str) -> str:
-        found = self.find(name)
-        if found is None:
-            raise ValueError(f"{option}: {self.no_such_column(name)}")
-        return found
-
-    def no_such_column(self, name: str) -> str:
-        similar = [self._names[key] for key in difflib.get_close_matches(fold(name), self._names)]
-        if similar:
-            hint = f"Did you mean {listing(similar)}?"
-        else:
-            hint = f"Its columns are {listing(list(self.columns), 20)}."
-            hint += f" If those are not the names, pass {self.prefix}header-line."
-        if len(self.columns) == 1 and self.separator:
-            hint += " Only one column was found: if there are more, pass --separator."
-        return f"{self.source} has no column {quote(name)}. {hint}"
-
-    def where(self, rows: Iterable[int]) -> str:
-        """Rows, given by position, as the user would look them up: ``lines 4, 9``."""
-        lines = self.lines[list(rows)].tolist()
-        word = "line" if self.separator else "row"
-        return f"{word}{'s' * (len(lines) > 1)} {listing(lines)}"
-
-    def error(self, name: str, cell: str, problem: str) -> ValueError:
-        """An error about the first place where column ``name`` holds ``cell``."""
-        row = self.columns[name].tolist().index(cell)
-        place = f"{self.source}, {self.where([row])}, column {quote(name)}"
-        return ValueError(f"{place}: {quote(cell)} {problem}")
-
-    @cached_property
-    def decimal_evidence(self) -> set[str]:
-        """The decimal marks that some cell of the file cannot be read without."""
-        cells = {cell for column in self.columns.values() for cell in column}
-        marks = {decimal_marks(cell) for cell in cells if "." in cell or "," in cell}
-        return marks & {".", ","}
+    """How the options that locate this table in its file begin."""
+    footer_settled: bool = True
+    categories: Collection[str] = ()
+    """The columns that the file itself declares to be labels."""
+    notes: list[str] = field(default_factory=list)
 
     @cached_property
     def _names(self) -> dict[str, str]:
         return {fold(name): name for name in self.columns}
+
+    @cached_property
+    def decimal_evidence(self) -> set[str]:
+        """The decimal marks that some cell of the file cannot be read without."""
+        texts = {x for cells in self.columns.values() for x in cells if isinstance(x, str)}
+        return {decimal_marks(text) for text in texts if "." in text or "," in text} & {".", ","}
+
+    def find(self, name: str) -> str | None:
+        """The file's spelling of a column name, ignoring case and extra spaces."""
+        return name if name in self.columns else self._names.get(fold(name))
+
+    def require(self, name: str, asker: str) -> str:
+        if (found := self.find(name)) is not None:
+            return found
+        similar = [self._names[key] for key in difflib.get_close_matches(fold(name), self._names)]
+        hint = f"Did you mean {listing(similar)}?"
+        if not similar:
+            options = f"{self.prefix}header-line" + " or --separator" * bool(self.separator)
+            hint = f"Its columns are {listing(list(self.columns), 20)}. If not, pass {options}."
+        raise ValueError(f"{asker}: {self.source} has no column {quote(name)}. {hint}")
+
+    def present(self, name: str, words: Collection[str]) -> np.ndarray:
+        """The rows whose cell is neither empty nor one of these words, or the number it spells."""
+        gaps: set[Any] = {"", *(word.strip().casefold() for word in words)}
+        gaps |= {
+            float(word) for word in gaps if word.removeprefix("-").replace(".", "", 1).isdecimal()
+        }
+        cells = self.columns[name].tolist()
+        return np.array([(x.casefold() if type(x) is str else x) not in gaps for x in cells])
+
+    def where(self, rows: Any) -> str:
+        """Some rows, as the user would look them up: ``lines 4, 9``."""
+        lines = self.lines[rows].tolist()
+        return f"{'line' if self.separator else 'row'}{'s' * (len(lines) > 1)} {listing(lines)}"
+
+    def check(self, name: str, rows: np.ndarray, good: Any, problem: str) -> None:
+        """Refuse the first of the ``rows``, a mask, that is not ``good``."""
+        if not np.all(good):
+            row = np.flatnonzero(rows)[np.argmin(good)]
+            place = f"{self.source}, {self.where([row])}, column {quote(name)}"
+            raise ValueError(f"{place}: {quote(self.columns[name][row])} {problem}")

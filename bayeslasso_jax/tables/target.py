@@ -1,45 +1,15 @@
 """The column to explain: a number, a count, a time, or one of two or more labels."""
 
-from collections import Counter
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bayeslasso_jax.tables.cells import listing, quote
-from bayeslasso_jax.tables.columns import Column, fit_category, indicators, level_key
-from bayeslasso_jax.tables.kinds import kind_of
-from bayeslasso_jax.tables.numeric import Cells, Numbers, read_numbers
-from bayeslasso_jax.tables.table import Table
+from bayeslasso_jax.frames import levels
+from bayeslasso_jax.tables.cells import holds_numbers, read_labels, read_numbers
+from bayeslasso_jax.tables.table import Table, listing, quote
 
-FAMILIES = (
-    "gaussian",
-    "student_t",
-    "poisson",
-    "negative_binomial",
-    "cox",
-    "binomial",
-    "multinomial",
-)
-_COUNTS, _LABELS = FAMILIES[2:4], FAMILIES[5:]
+COUNTS, _CLASSES = ("poisson", "negative_binomial"), ("binomial", "multinomial")
 _MOST_CLASSES = 50
-
-
-class Target(NamedTuple):
-    column: Column
-    family: str
-    y: np.ndarray
-    notes: list[str]
-
-
-def read_target(table: Table, name: str, cells: Cells) -> Numbers | None:
-    """The target's numbers, or None if it holds labels."""
-    if not cells.text:
-        raise ValueError(f"{table.source}: the target {quote(name)} is empty.")
-    if kind_of(cells) != "number":
-        return None
-    fix = "Correct the cell, or declare it missing with --na-values."
-    return read_numbers(table, name, cells, fix)
 
 
 def looks_like_counts(y: np.ndarray) -> bool:
@@ -53,108 +23,84 @@ def looks_like_counts(y: np.ndarray) -> bool:
     return bool(small and y.mean() < 1.645 * y.std() and np.median(y) <= y.max() / 3)
 
 
-def fit_target(
-    table: Table,
-    name: str,
-    numbers: Numbers | None,
-    rows: np.ndarray,
-    family: str | None,
-    positive: str | None,
-) -> Target:
-    """The target's encoding and family, and its values in the chosen rows."""
-    if family not in (None, *FAMILIES):
-        raise ValueError(f"--family must be one of {listing(FAMILIES, 7)}, not {family!r}.")
-    about = f"{table.source}: the target {quote(name)}"
-    cells = table.columns[name][rows].tolist()
-    count = len(np.unique(numbers.values[rows])) if numbers else None
-    if numbers and count != 1 and family not in _LABELS and (family or count != 2):
-        if positive is not None:
-            raise ValueError(f"{about} is fitted as a number, so --positive does not apply.")
-        return _as_numbers(table, name, numbers, rows, family)
-    column, notes = fit_category(name, cells)
-    if len(column.levels) == 1 or count == 1:
-        raise ValueError(f"{about} is {quote(cells[0])} in every row used: nothing to explain.")
-    if family not in (None, *_LABELS):
-        raise ValueError(f"{about} holds labels, and --family {family} needs numbers.")
-    if len(column.levels) > 2 or family == "multinomial":
-        if positive is not None and family != "binomial":
-            raise ValueError(f"{about} has {listing(column.levels)}, so --positive does not apply.")
-        return _as_classes(table, replace(column, reference=None), rows, family, notes)
-
-    column = with_positive(column, positive)
-    zero, one = map(quote, column.levels)
-    as_number = "; --family gaussian fits it as a number" if numbers else ""
-    notes.append(
-        f"The target {quote(name)} is yes-or-no: {one} is 1 and {zero} is 0. "
-        f"--positive chooses which is 1{as_number}."
-    )
-    return Target(column, "binomial", 1.0 * indicators(column, table, name, rows)[:, 0], notes)
-
-
-def with_positive(column: Column, positive: str | None) -> Column:
-    """A column of two labels, with this one second."""
-    if positive is None:
-        return column
-    keys = [level_key(level, column.yes_no) for level in column.levels]
-    key = level_key(positive, column.yes_no)
-    if key not in keys:
-        raise ValueError(f"--positive must be one of {listing(column.levels)}, not {positive!r}.")
-    if key == keys[1]:
-        return column
-    return replace(column, levels=column.levels[::-1], reference=column.levels[1])
-
-
-def require_cells(table: Table, name: str, rows: np.ndarray, good: np.ndarray, fault: str) -> None:
-    if not good.all():
-        raise table.error(name, table.columns[name][rows][np.argmin(good)], fault)
-
-
-def _as_numbers(
-    table: Table, name: str, numbers: Numbers, rows: np.ndarray, family: str | None
-) -> Target:
-    y, notes = numbers.values[rows], list(numbers.notes)
-    if family is None and not numbers.unit and looks_like_counts(y):
-        family = "negative_binomial"
-        notes.append(
-            f"The target {quote(name)} is fitted as counts (negative binomial), since it holds "
-            "whole numbers that pile up near zero. --family gaussian fits it as a plain number."
-        )
-    if family in _COUNTS:
+def read_target(
+    table: Table, name: str, rows: np.ndarray, family: Any, positive: Any
+) -> tuple[np.ndarray, str, tuple[str, ...]]:
+    """Its values in ``rows``, its family, and any labels for 0, 1 and so on."""
+    about, as_number = f"The target {quote(name)}", family not in (None, *_CLASSES)
+    declared = name in table.categories and not as_number
+    is_numeric = not declared and holds_numbers(table.columns[name][rows])
+    numbers = read_numbers(table, name, rows) if is_numeric else None
+    distinct = len(np.unique(numbers[0][rows])) if numbers else 0
+    if numbers and distinct > 1 and (as_number or (family is None and distinct > 2)):
+        y, labels = numbers[0][rows], ()
+        if family is None and not numbers[1] and looks_like_counts(y):
+            family = "negative_binomial"
+            table.notes.append(
+                f"{about} is fitted as counts (negative binomial), since it holds whole numbers "
+                "that pile up near zero. --family gaussian fits it as a plain number."
+            )
         fault = f"is not a count. --family {family} needs whole numbers, 0 or more."
-        require_cells(table, name, rows, (y >= 0) & (y == y.round()), fault)
-    if family == "cox":
-        require_cells(table, name, rows, y >= 0, "is negative, so it cannot be a time to an event.")
-    return Target(Column(name, unit=numbers.unit), family or "gaussian", y, notes)
-
-
-def _as_classes(
-    table: Table, column: Column, rows: np.ndarray, family: str | None, notes: list[str]
-) -> Target:
-    name, count = column.name, len(column.levels)
-    fault = None
-    if family == "binomial":
-        fault = "--family binomial needs two values"
-    elif count > _MOST_CLASSES:
-        fault = f"A target may have at most {_MOST_CLASSES} labels"
-    else:
-        codes = indicators(column, table, name, rows).argmax(1)
-        if np.bincount(codes).min() < 2:
-            fault = "A label that is in only one row cannot be learnt"
-    if fault:
-        keys = Counter(level_key(cell) for cell in table.columns[name][rows].tolist())
-        raise table.error(
-            name,
-            min(
-                reversed(table.columns[name][rows].tolist()), key=lambda cell: keys[level_key(cell)]
-            ),
-            f"is the rarest of the target's {count:,} values ({listing(column.levels, 5)}). "
-            f"{fault}: correct the cells or choose another --target.",
+        table.check(name, rows, (family not in COUNTS) | ((y >= 0) & (y % 1 == 0)), fault)
+        table.check(
+            name, rows, (family != "cox") | (y >= 0), "is negative, so it cannot be a time."
         )
-    sizes = ", ".join(
-        f"{quote(level)} ({n:,})"
-        for level, n in zip(column.levels, np.bincount(codes), strict=True)
+    else:
+        y, labels = _read_classes(table, name, rows, positive)
+        table.check(
+            name, rows, len(labels) > 1, "is in every row used: there is nothing to explain."
+        )
+        table.check(name, rows, not as_number, f"is a label, and --family {family} needs numbers.")
+        family, sizes = family or _CLASSES[len(labels) > 2], np.bincount(y.astype(int))
+        rarest = f"is the rarest of the target's {len(labels):,} values ({listing(labels, 5)})."
+        for holds, fault in (
+            (family != "binomial" or len(labels) == 2, "--family binomial needs two values"),
+            (len(labels) <= _MOST_CLASSES, f"A target may have at most {_MOST_CLASSES} labels"),
+            (
+                family == "binomial" or sizes.min() > 1,
+                "A label that is in only one row cannot be learnt",
+            ),
+        ):
+            table.check(name, rows, holds | (y != sizes.argmin()), f"{rarest} {fault}.")
+        kind = f"has {len(labels)} labels, so it gets the multinomial lasso: {listing(labels)}"
+        if family == "binomial":
+            zero, one = map(quote, labels)
+            kind = f"is yes-or-no: {one} is 1 and {zero} is 0. --positive chooses which is 1"
+        other_way = "; --family gaussian fits it as a number" * is_numeric
+        table.notes.append(f"{about} {kind}{other_way}.")
+    if positive is not None and family != "binomial":
+        raise ValueError(f"{about} is not yes-or-no, so --positive does not apply.")
+    return y, family or "gaussian", labels
+
+
+def read_events(table: Table, name: str, rows: np.ndarray, positive: str | None) -> np.ndarray:
+    """1 for an event. Which label means that is never guessed."""
+    codes, labels = _read_classes(table, name, rows, positive)
+    keys, about = (
+        levels.keys(labels, labels),
+        f"The event column {quote(name)} has {listing(labels)}",
     )
-    notes.append(
-        f"The target {quote(name)} has {count} labels, so it gets the multinomial lasso: {sizes}."
+    if len(keys) > 2:
+        raise ValueError(f"{about}, and may have only two values.")
+    if positive is None and not set(keys) <= {"0", "1"}:
+        raise ValueError(f"{about}. Name the event's with --positive.")
+    if positive is None and keys == ["0"]:
+        raise ValueError(f"{about} in every row: there are no events.")
+    events = 1.0 * (codes == len(labels) - 1)
+    table.notes.append(
+        f"{events.sum():,.0f} rows, where {quote(name)} is {quote(labels[-1])}, end in the event. "
+        "The rest are censored."
     )
-    return Target(column, "multinomial", 1.0 * codes, notes)
+    return events
+
+
+def _read_classes(
+    table: Table, name: str, rows: np.ndarray, last: str | None
+) -> tuple[np.ndarray, Any]:
+    read = read_labels(table, name, rows)[rows]
+    labels = list(read.categories)
+    if last is not None:
+        if (place := levels.find([last], labels)[0]) is None:
+            raise ValueError(f"--positive must be one of {listing(labels)}, not {last!r}.")
+        labels.append(labels.pop(place))
+    return 1.0 * read.reorder_categories(labels).codes, tuple(labels)

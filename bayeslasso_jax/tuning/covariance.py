@@ -10,12 +10,13 @@ from jax import Array, lax
 from numpyro.infer.util import log_density
 
 from bayeslasso_jax.families import Family
+from bayeslasso_jax.inputs.labels import read_names
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.tracing import is_traced, precise
 from bayeslasso_jax.posterior import Posterior, sample
 from bayeslasso_jax.posterior.density.joint import joint
 from bayeslasso_jax.posterior.density.noise import default_noise
-from bayeslasso_jax.posterior.density.request import Request, read_request
+from bayeslasso_jax.posterior.density.request import ByShape, Request, read_frame, read_request
 from bayeslasso_jax.posterior.density.target import resolve_prior
 from bayeslasso_jax.priors import Prior
 
@@ -34,6 +35,8 @@ def expectation(
     fit_intercept: bool = True,
     offset: Any = None,
     sample_weight: Any = None,
+    unshrunk: Any = None,
+    fill_missing: bool = False,
     method: str | None = None,
     num_chains: int = 4,
     num_warmup: int = 500,
@@ -56,9 +59,9 @@ def expectation(
 
     Args:
         f: a function of one vector of coefficients.
-        key, X, y, prior, sigma2, family, fit_intercept, offset, sample_weight, method, num_chains,
-            num_warmup, num_samples, thin, strategy, target_accept, keep_local_scales, progress,
-            feature_names: as for ``sample``.
+        key, X, y, prior, sigma2, family, fit_intercept, offset, sample_weight, unshrunk,
+            fill_missing, method, num_chains, num_warmup, num_samples, thin, strategy,
+            target_accept, keep_local_scales, progress, feature_names: as for ``sample``.
 
     Returns:
         The mean, with the structure and shapes of what ``f`` returns.
@@ -69,7 +72,19 @@ def expectation(
         >>> round(float(expectation(jax.random.key(0), lambda coef: coef[0], X, y)), 1)
         2.0
     """
-    arguments = X, y, prior, sigma2
+    prior = ByShape() if prior is None else prior
+    reading = (
+        family,
+        fit_intercept,
+        unshrunk,
+        fill_missing,
+        read_names("feature_names", feature_names, None),
+    )
+    encoded, prior = read_frame(X, y, prior, *reading)
+    arguments, feature_names = (
+        (encoded.X, y, prior, sigma2),
+        None if encoded.encoding else feature_names,
+    )
     options: dict[str, Any] = {
         "family": family,
         "fit_intercept": fit_intercept,

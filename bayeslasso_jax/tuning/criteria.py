@@ -84,7 +84,7 @@ def holdout_loss(
     inputs = read_inputs(X, y, **options)
     data, family, index = inputs.data, inputs.family, labels.row_index(X_test, y_test)
     require_offset_if(data.offset is not None, offset_test)
-    X_test = labels.match_columns("X_test", X_test, labels.column_names(X))
+    X_test = labels.select_columns("X_test", X_test, labels.column_names(X))
     X_test = as_matrix(X_test, "X_test", data.X.shape[1])
     y_test, n = labels.match_rows("y_test", y_test, index), X_test.shape[0]
     y_test, _ = family.read(y_test, n, index, "y_test")

@@ -13,7 +13,7 @@ from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.status import Status, raise_on_failure
-from bayeslasso_jax.posterior.density.request import Request, or_laplace, read_request
+from bayeslasso_jax.posterior.density.request import Request, read_frame, read_request
 from bayeslasso_jax.posterior.density.target import compress, prepare
 from bayeslasso_jax.posterior.entry import refuse_derivatives
 from bayeslasso_jax.posterior.gibbs.sampler import GibbsSampler
@@ -62,6 +62,8 @@ def empirical_bayes(
     fit_intercept: bool = True,
     offset: Any = None,
     sample_weight: Any = None,
+    unshrunk: Any = None,
+    fill_missing: bool = False,
     strategy: str | None = None,
 ) -> EmpiricalBayes:
     """Fit the prior's scale by stochastic gradient ascent on the marginal likelihood.
@@ -79,8 +81,8 @@ def empirical_bayes(
         groups: one label per column, or "features", to fit a scale for each.
         optimizer: any optax optimiser that needs only gradients; by default Adam, with a decaying
             step. It works on log(scale).
-        sigma2, family, fit_intercept, offset, sample_weight, strategy: as for ``sample``; σ² is
-            integrated out.
+        sigma2, family, fit_intercept, offset, sample_weight, unshrunk, fill_missing, strategy: as
+            for ``sample``; σ² is integrated out.
 
     Returns:
         An ``EmpiricalBayes``.
@@ -93,20 +95,22 @@ def empirical_bayes(
     """
     checks.require_count("num_steps", num_steps, 8)
     checks.require_count("num_chains", num_chains, 2)
-    request = refuse_derivatives(
-        read_request(
-            X, y, or_laplace(prior), sigma2, family, fit_intercept, None, offset, sample_weight
+    if getattr(prior, "groups", None) is not None:
+        raise ValueError(
+            "A prior with groups learns their scales in sample. To fit them here, give the groups "
+            "to empirical_bayes, not to the prior."
         )
+    encoded, prior = read_frame(X, y, prior, family, fit_intercept, unshrunk, fill_missing)
+    X, groups = encoded.X, encoded.groups(groups)
+    # A frame's categories are groups, unless the caller has others.
+    groups = prior.groups if groups is None else groups
+    request = refuse_derivatives(
+        read_request(X, y, prior, sigma2, family, fit_intercept, None, offset, sample_weight)
     )
     if isinstance(request.prior, SparsePrior):
         raise ValueError(
             f"empirical_bayes fits one kind of scale, and {type(request.prior).__name__} has more "
             "to learn; pass it to sample, which learns all of it"
-        )
-    if request.prior.groups is not None:
-        raise ValueError(
-            "A prior with groups learns their scales in sample. To fit them here, give the groups "
-            "to empirical_bayes, not to the prior."
         )
     n, p = request.data.X.shape
     names = labels.column_names(X)
@@ -143,6 +147,12 @@ def _ascend(
 ) -> EmpiricalBayes:
     optimizer = optimizer or _default_optimizer(num_steps)
     target, coordinates, resolved = prepare(request)
+    # The prior's own groups serve only to standardise each category's levels as one.
+    ungrouped = {"groups": None, "group_index": None}
+    target, resolved = (
+        target._replace(prior=target.prior.replace(**ungrouped)),
+        resolved.replace(**ungrouped),
+    )
     target = compress(target)
     start = neutral_start(target, keys[0]).log_scale
     prior = target.prior.replace(scale=jnp.exp(start))

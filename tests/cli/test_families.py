@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import bayeslasso_jax as bl
 from bayeslasso_jax.report.performance import held_out_performance
-from bayeslasso_jax.tables import build_design, read_table
+from bayeslasso_jax.tables import read_table, read_training_rows
 from bayeslasso_jax.tables.target import looks_like_counts
 
 FIT = "fit data.csv --target y"
@@ -60,7 +60,7 @@ def test_counts_are_found_and_fitted_as_rates(command, table):
     result, data = json.loads(out), pd.read_csv("data.csv")
     assert (code, result["family"], result["mixed"]) == (0, "negative_binomial", True)
     assert "per unit of 'w'" in err and result["performance"]["measure"] == "deviance"
-    assert "fitted as counts" in " ".join(build_design(read_table("data.csv"), "y").notes)
+    assert "fitted as counts" in " ".join(read_training_rows(read_table("data.csv"), "y").notes)
     X = sm.add_constant(data.iloc[:, :3])
     rival = sm.GLM(data["y"], X, sm.families.Poisson(), exposure=data["w"]).fit()
     for key in ("mean", "lasso"):
@@ -71,7 +71,7 @@ def test_counts_are_found_and_fitted_as_rates(command, table):
     with xr.open_datatree("out/draws.nc", engine="h5netcdf") as tree:
         assert tree.posterior.dispersion.median() < 0.1
     data.drop(columns="w").to_csv("new.csv", index=False)
-    assert "The fit needs 'w'" in command(f"{FIT} --exposure w --predict new.csv")[2]
+    assert "has no column 'w'" in command(f"{FIT} --exposure w --predict new.csv")[2]
 
 
 @pytest.mark.slow
@@ -128,6 +128,10 @@ def test_several_labels_get_the_multinomial_lasso(command, table):
     assert pd.read_csv("out/summary.csv")["label"][1] == "'=low"
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;" in page and "<b>" not in page and "<i>" not in page
+    assert (
+        json.loads(command("predict out data.csv --json")[1])["predictions"]
+        == result["predictions"]
+    )
     assert "no posterior" in command(FIT)[1].replace("\n", " ")
 
 
@@ -145,7 +149,7 @@ def test_several_labels_get_the_multinomial_lasso(command, table):
         ({"exposure": "big", "family": "gaussian"}, "is for counts"),
         ({"offset": "big", "family": "poisson"}, "Did you mean --exposure"),
         ({"weights": "real"}, "cannot be a weight"),
-        ({"weights": "y"}, "no other part"),
+        ({"weights": "y"}, "both --weights and --target"),
         ({"weights": "gap"}, "missing cells in 1 of 6 rows"),
         ({"target": "typo"}, "'noo' is the rarest.*only one row"),
     ],
@@ -157,7 +161,7 @@ def test_a_column_that_cannot_play_its_part_is_named(tmp_path, options, message)
     columns |= {"gap": [1, None, 2, 1, 1, 1]} if "gap" in options.values() else {}
     pd.DataFrame(columns).to_csv(tmp_path / "data.csv", index=False)
     with pytest.raises(ValueError, match=message):
-        build_design(read_table(tmp_path / "data.csv"), **{"target": "y"} | options)
+        read_training_rows(read_table(tmp_path / "data.csv"), **{"target": "y"} | options)
 
 
 def test_concordance_counts_the_pairs_whose_order_is_known():

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 from bayeslasso_jax.report import analysis, page, text
 from bayeslasso_jax.report.files import Findings, to_json
-from bayeslasso_jax.tables import build_design, read_table
+from bayeslasso_jax.tables import read_table, read_training_rows
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +21,8 @@ def findings(tmp_path_factory):
     frame["y"] = 0.1 * frame["sigma"] + effect + 0.3 * rng.normal(size=60)
     path = tmp_path_factory.mktemp("report") / "data.parquet"
     frame.to_parquet(path)
-    design = build_design(read_table(path), "y")
-    fitted = analysis.analyse(design.X, design.y, design.encoding.names, analysis.Settings())
+    design = read_training_rows(read_table(path), "y")
+    fitted = analysis.analyse(design.X, design.y, analysis.Settings())
     return Findings("data.parquet", design, fitted, None)
 
 
@@ -53,7 +53,7 @@ def test_columns_line_up_under_wide_and_combining_characters():
 def test_many_rows_are_selected_from_a_sample(monkeypatch):
     monkeypatch.setattr(analysis, "_SELECTION_ROWS", 150)
     X, noise = np.split(np.random.default_rng(0).normal(size=(400, 6)), [5], axis=1)
-    fitted = analysis.analyse(X, 2 * X[:, 1] + noise[:, 0], list("abcde"), analysis.Settings())
+    fitted = analysis.analyse(X, 2 * X[:, 1] + noise[:, 0], analysis.Settings())
     assert fitted.selected.tolist() == [False, True, False, False, False]
     assert 150 <= len(fitted.selection.rows) <= 152 and fitted.selection.method == "loo"
     assert fitted.performance.value == pytest.approx(0.8, abs=0.06)
@@ -81,9 +81,9 @@ def test_a_yes_or_no_page_has_auc_odds_ratios_sets_and_forced_variables(tmp_path
     )
     frame["y"] = 2 * frame["twin"] + rng.logistic(size=200) > 0
     frame.to_parquet(tmp_path / "data.parquet")
-    design = build_design(read_table(tmp_path / "data.parquet"), "y", unshrunk=["_$x0"])
-    names, options = design.encoding.names, {"family": "binomial", "shrunk": design.encoding.shrunk}
-    fitted = analysis.analyse(design.X, design.y, names, analysis.Settings(), **options)
+    design = read_training_rows(read_table(tmp_path / "data.parquet"), "y", unshrunk=["_$x0"])
+    options = {"family": "binomial", "reading": design.reading}
+    fitted = analysis.analyse(design.X, design.y, analysis.Settings(), **options)
     findings = Findings("data.parquet", design, fitted, None)
     html, document = page.to_html(findings), json.loads(to_json(findings))
     auc = roc_auc_score(design.y, fitted.selection.held_out)

@@ -3,9 +3,11 @@ import io
 import openpyxl
 import pandas as pd
 import pytest
+import xlsxwriter
 from numpy.testing import assert_array_equal
 
-from bayeslasso_jax.tables import build_design, read_table, reading
+from bayeslasso_jax.tables import read_table, read_training_rows, reading
+from tests.tables.designs import design
 
 CLEAN = "area,region,y\n1.125,north,10.5\n2.25,Zürich,-3\n4.5,north,7.25\n3,Zürich,1\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -14,11 +16,11 @@ Y = [10.5, -3, 7.25, 1]
 
 
 def assert_clean(table):
-    design = build_design(table, "y")
-    assert_array_equal(design.X, X)
-    assert_array_equal(design.y, Y)
-    assert [name.lower() for name in design.encoding.names] == ["area", "region=zürich"]
-    return design
+    fit = read_training_rows(table, "y")
+    assert_array_equal(design(fit), X)
+    assert_array_equal(fit.y, Y)
+    assert [name.lower() for name in fit.encoding.names] == ["area", "region=zürich"]
+    return fit
 
 
 def workbook(**sheets):
@@ -69,7 +71,7 @@ def test_every_spelling_gives_the_clean_result(read, form):
 )
 def test_the_message_names_the_cause_and_the_option_fixes_it(read, content, message, fix):
     with pytest.raises(ValueError, match=message):
-        build_design(read(content), "y")
+        read_training_rows(read(content), "y")
     assert_clean(read(content, **fix))
 
 
@@ -80,9 +82,9 @@ def test_the_message_names_the_cause_and_the_option_fixes_it(read, content, mess
         ("a,y\n", "no rows of data"),
         (CLEAN.partition("\n")[2], "line 1: '1.125'.*look like data"),
         ("a, A ,y\n1,2,3\n", "columns 1 and 2 are both named"),
-        (CLEAN.replace("-3", "-3,5"), "line 3: '5' is in column 4"),
-        (CLEAN.replace(",-3", ""), "line 3: .*'2.25' has 2 of the header's 3"),
-        ("a,y\n1,5,2\n3,5,4\n", "line 2: '2' is in column 3"),
+        (CLEAN.replace("-3", "-3,5"), "line 3: the row has 4 cells, and the header 3"),
+        (CLEAN.replace(",-3", ""), "line 3: the row has 2 cells, and the header 3"),
+        ("a,y\n1,5,2\n3,5,4\n", "line 2: the row has 3 cells, and the header 2"),
         (CLEAN.replace("2.25", '"2.25'), "line 3: a quotation mark"),
         (CLEAN + CLEAN, "line 6: the header is repeated"),
     ],
@@ -95,7 +97,7 @@ def test_broken_layouts_are_located(read, content, message):
 def test_lines_count_titles_blanks_and_breaks_inside_cells(read):
     table = read('Title\n\nnote,y\n"a\nb",1\n\nc,2\n')
     assert table.lines.tolist() == [4, 7]
-    assert "skipped line 1 above the header, starting 'Title'" in table.notes[0]
+    assert "line 1: skipped above the header, starting 'Title'" in table.notes[0]
 
 
 def test_numbers_can_be_column_names(read):
@@ -127,7 +129,7 @@ def test_several_sheets_need_a_choice(read):
 def test_a_sheet_tells_stored_numbers_from_text(read):
     def first(*cells):
         rows = [["a", "y"], *zip(cells, ["1,5", "2,5", "7,5"], strict=True)]
-        return build_design(read(workbook(S=rows), "a.xlsx"), "y").X[0, 0]
+        return design(read_training_rows(read(workbook(S=rows), "a.xlsx"), "y"))[0, 0]
 
     assert first(1.125, 2.375, 5) == 1.125
     with pytest.raises(ValueError, match=r"row 2, column 'a': '1\.125' is ambiguous"):
@@ -156,12 +158,49 @@ def test_large_files_are_refused(read, monkeypatch, limit):
         ("1,2\n3,4\n", {}, "--other-header-line 1"),
         ("a,b\n3,4\n", {"header_line": 9}, "--other-header-line points"),
         ("a,A\n3,4\n", {}, "--other-header-line if"),
-        ("a,b\n3,4\n5,6\n7,8,9\n", {}, "--separator or --other-header-line"),
+        ("a,b\n3,4\n5,6\n7,8,9\n", {}, "--separator, --other-header-line"),
         ("a,b\n3,4\n", {"skip_footer": 5}, "--other-skip-footer must"),
-        ("a,b\n3,4\n5\n6,7\n", {}, "--other-skip-footer if"),
+        ("a,b\n3,4\n5\n6,7\n", {}, "or --other-skip-footer"),
         ("a,b\n3,4\n--sheet\n", {}, "'--sheet' .* --other-skip-footer 1 .* --other-skip-footer 0"),
     ],
 )
 def test_messages_name_the_callers_options(read, content, options, suggested):
     with pytest.raises(ValueError, match=suggested):
         read(content, prefix="--other-", **options)
+
+
+def test_parquet_keeps_its_own_types(tmp_path):
+    frame = pd.DataFrame(
+        {"dose": pd.Categorical(["10", "20", "30"] * 2), "y": [1.234, 2, 5, 3, 8, 1]}
+    )
+    frame["code"], frame["month"] = (
+        pd.Categorical([7, 9] * 3),
+        pd.period_range("2024-01", periods=6, freq="M"),
+    )
+    frame.set_axis(pd.Index([4, 9, 2, 7, 5, 11], name="patient")).to_parquet(tmp_path / "a.parquet")
+    fit = read_training_rows(read_table(tmp_path / "a.parquet", decimal=","), "y")
+    assert fit.encoding.names == ("dose=10", "dose=20", "dose=30", "code=9") and fit.y[0] == 1.234
+    assert (
+        "'patient': it is the saved index" in fit.notes[0]
+        and "'month': it holds dates" in fit.notes[1]
+    )
+
+
+def test_a_workbook_is_read_as_its_user_sees_it(tmp_path):
+    def write(name, result):
+        with xlsxwriter.Workbook(tmp_path / name) as book:
+            sheet, hidden = book.add_worksheet(), book.add_worksheet()
+            hidden.write_row(0, 0, ["macro", "settings"])
+            hidden.very_hidden()
+            sheet.write_row(0, 0, ["area\r\n(m2)", "twice", "y"])
+            for row, area in enumerate([3, 0, 5], 1):
+                sheet.write_row(row, 0, [area, None, row])
+                sheet.write_formula(row, 1, f"=2*A{row + 1}", value=result * area)
+        return tmp_path / name
+
+    table = read_table(write("calculated.xlsx", 2))
+    assert list(table.columns) == ["area (m2)", "twice", "y"] and table.columns[
+        "twice"
+    ].tolist() == [6, 0, 10]
+    with pytest.raises(ValueError, match="cell B2: its formula has never been calculated"):
+        read_table(write("not.xlsx", 0))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from bayeslasso_jax import mode
+from bayeslasso_jax import frames, mode
 from bayeslasso_jax.designs import Design, as_design
 from bayeslasso_jax.designs.sparse import SMALL_SPARSE, Sparse
 from bayeslasso_jax.families import Family, get_family
@@ -98,16 +98,40 @@ def default_prior(
     return Laplace if plain else LaplacePlusSparse
 
 
+class ByShape(Laplace):
+    """Stands for ``default_prior`` until the shape is known, and holds its weights and groups."""
+
+
 def or_laplace(prior: Any) -> Any:
     """The default where it must not depend on the data's shape, as a model's sites must not."""
     return Laplace() if prior is None else prior
 
 
-def read_prior(prior: Any, names: Any) -> Prior:
-    prior = or_laplace(prior)
-    if not isinstance(prior, Prior):
+def _as_prior(prior: Any) -> Prior:
+    if not isinstance(prior := or_laplace(prior), Prior):
         raise ValueError(f"prior must come from bayeslasso_jax.priors, but it is {prior!r}")
-    return precision.in_working_precision(prior.for_columns(names))
+    return prior
+
+
+def read_prior(prior: Any, names: Any) -> Prior:
+    return precision.in_working_precision(_as_prior(prior).for_columns(names))
+
+
+def read_frame(
+    X: Any,
+    y: Any,
+    prior: Any,
+    family: Any,
+    fit_intercept: bool,
+    unshrunk: Any = None,
+    fill_missing: bool = False,
+    names: Any = None,
+) -> tuple[frames.Encoded, Prior]:
+    """X as numbers, and the prior for those."""
+    has_constant = bool(fit_intercept) or not read_family(family).has_intercept
+    return frames.encode_with_prior(
+        X, y, _as_prior(prior), unshrunk, fill_missing, has_constant, names
+    )
 
 
 def read_family(family: Any) -> Family:
@@ -134,7 +158,7 @@ def read_request(
 ) -> Request:
     """Refuse, before any sampling, whatever can be seen to have no proper posterior."""
     family, names, index = read_family(family), names or column_names(X), row_index(X, y)
-    given, prior = prior, read_prior(prior, column_names(X) or names)
+    prior = read_prior(ByShape() if prior is None else prior, column_names(X) or names)
     centred = bool(fit_intercept) or not family.has_intercept
     if sparse.is_sparse(X) and index is not None:
         y, offset = match_rows("y", y, index), match_rows("offset", offset, index)
@@ -145,8 +169,11 @@ def read_request(
     if weights is not None and not is_traced(weights):
         n = np.count_nonzero(weights)
         weights = None if np.all(np.asarray(weights) == 1) else weights
-    if given is None:
-        prior = default_prior(n, p, family, weights is not None, isinstance(X, Sparse))()
+    if isinstance(prior, ByShape):
+        # A category has a scale of its own, so it counts as one column.
+        columns = p if prior.groups is None else frames.count_variables(prior.groups)
+        kind = default_prior(n, columns, family, weights is not None, isinstance(X, Sparse))
+        prior = kind().replace(**vars(prior))
     if names is not None and len(names) != p:
         raise ValueError(f"feature_names has {len(names)} names, but X has {p} columns")
     if not isinstance(X, Sparse):

@@ -75,6 +75,41 @@ def move_collapsed(
     return sweep._replace(scales=select(taken, new, now)), forms[0].or_else(forms[1], taken)
 
 
+def summed_moves(target: Target) -> int:
+    return 0 if target.prior.groups is None else _MOVES * _count(target)
+
+
+def move_summed(sweep: Sweep, share: Array, log_slab: Array, variates: Variates) -> Sweep:
+    """Move every factor given θ, with the indicators of ``LaplacePlusSparse`` summed out.
+
+    A small group's large effects may all stand out, or all be its background. Given the
+    indicators, no factor could pass from the one account to the other. ``share`` is by column.
+    """
+    target, now = sweep.target, sweep.scales
+    index, small, squares = (
+        target.prior.group_index,
+        sweep.spread() ** 2,
+        (sweep.theta / now.sigma) ** 2,
+    )
+
+    def height(shift: Array) -> Array:
+        narrow = small * jnp.exp(2 * shift[index])
+        alone, both = (
+            -0.5 * (jnp.log(v) + squares / v) for v in (narrow, narrow + jnp.exp(2 * log_slab))
+        )
+        terms = jnp.logaddexp(jnp.log1p(-share) + alone, jnp.log(share) + both)
+        return sum_by(target.masked(terms, 0), index, len(shift))
+
+    level, step = height(0 * now.log_groups), jnp.full_like(now.log_groups, _LONGEST_STEP / 3)
+    shift, _ = moves.random_walks(
+        _in_rows(variates),
+        jnp.int32(_MOVES),
+        step,
+        lambda shift: height(shift) - level + _prior_ratio(now.log_groups, shift),
+    )
+    return sweep._replace(scales=now._replace(log_groups=now.log_groups + shift))
+
+
 class GroupScales(Update):
     """Update every factor given θ, with the local variances integrated out where the prior allows.
 

@@ -15,9 +15,10 @@ from jax import Array
 from numpyro.distributions import biject_to
 
 from bayeslasso_jax.numerics import linalg
+from bayeslasso_jax.numerics.arrays import select
 from bayeslasso_jax.posterior.density.noise import NoisePrior
 from bayeslasso_jax.posterior.density.target import Target
-from bayeslasso_jax.posterior.gibbs import corrected_effects, indicators, scales, systems
+from bayeslasso_jax.posterior.gibbs import corrected_effects, groups, indicators, scales, systems
 from bayeslasso_jax.posterior.gibbs.coefficients import Block, Collapsed, Unshrunk
 from bayeslasso_jax.posterior.gibbs.corrected import Corrected
 from bayeslasso_jax.posterior.gibbs.indicators import Effects
@@ -134,8 +135,10 @@ class PlusSparseUpdate(Update):
     ) -> tuple[Sweep, Effects, Any]:
         """The background's sweep with its residual, the effects, and the new ``own``."""
 
-    def split(self, sweep: Sweep, parts: Parts, share: Array, randoms: Randoms) -> Parts:
-        return parts
+    def split(
+        self, sweep: Sweep, parts: Parts, share: Array, randoms: Randoms
+    ) -> tuple[Sweep, Parts]:
+        return sweep, parts
 
     def needs(self, target: Target) -> Any:
         return {
@@ -179,7 +182,7 @@ class PlusSparseUpdate(Update):
         sweep, parts = _from_background(sweep, part)
         sweep, _ = Unshrunk().step(sweep, None, randoms["unshrunk"])
         tally = own.tally.after(sweep, effects, randoms["tally"])
-        parts = self.split(sweep, parts, tally.share, randoms["split"])
+        sweep, parts = self.split(sweep, parts, tally.share, randoms["split"])
         for k, move in enumerate(self.stretch):
             sweep, parts, stretch[k] = _stretch(
                 move, sweep, parts, stretch[k], randoms["stretch"][k]
@@ -237,7 +240,8 @@ class BackgroundGiven(PlusSparseUpdate):
 
     def needs(self, target: Target) -> Any:
         columns = (target.columns,)
-        return super().needs(target) | {"divide": Needs(columns), "split": Needs(columns, columns)}
+        split = Needs(columns, columns, groups.summed_moves(target))
+        return super().needs(target) | {"divide": Needs(columns), "split": split}
 
     def precompute(self, system: System, target: Target) -> System:
         return systems.with_products(system, target.Z)
@@ -254,17 +258,24 @@ class BackgroundGiven(PlusSparseUpdate):
         part = _to_background(whole, parts, effects)
         return part._replace(residual=left - effects.fitted), effects, own
 
-    def split(self, sweep: Sweep, parts: Parts, share: Array, randoms: Randoms) -> Parts:
+    def split(
+        self, sweep: Sweep, parts: Parts, share: Array, randoms: Randoms
+    ) -> tuple[Sweep, Parts]:
         """Draw each indicator given θⱼ and π, unless that makes too many, and divide θ anew."""
-        theta, uniform, small = sweep.theta, randoms.uniforms[0], sweep.spread() ** 2
+        theta, uniform, moved = sweep.theta, randoms.uniforms[0], sweep
+        used = systems.column_squares(sweep.system, len(theta)) > 0
+        if randoms.moves is not None:
+            moved = groups.move_summed(sweep, share * used, parts.log_slab, randoms.moves)
+        small = moved.spread() ** 2
         kept = small / (small + jnp.exp(2 * parts.log_slab))
         fit = 0.5 * (theta / sweep.scales.sigma) ** 2 * (1 - kept) / small
         odds = share / (1 - share) * jnp.sqrt(kept) * jnp.exp(fit)
-        used = systems.column_squares(sweep.system, len(theta)) > 0
         included = used & (uniform < odds * (1 - uniform))
         fits = jnp.sum(included) <= indicators.capacity(sweep.target).true
+        if randoms.moves is not None:
+            sweep = sweep._replace(scales=select(fits, moved.scales, sweep.scales))
         parts = parts._replace(included=jnp.where(fits, included, parts.included))
-        return _divide(sweep, parts, randoms.normals[0])
+        return sweep, _divide(sweep, parts, randoms.normals[0])
 
 
 class BackgroundCorrected(BackgroundGiven):

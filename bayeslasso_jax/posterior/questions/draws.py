@@ -44,6 +44,19 @@ class Draws:
         by_row = {name: getattr(data, name)[rows] for name in ("X", "y", "offset", "weights")}
         return self.replace(**by_row, x_shift=data.x_shift, y_shift=data.y_shift)
 
+    def with_columns(self, X: np.ndarray, coef: np.ndarray) -> Self:
+        """With more columns, and their draws."""
+        join: Any = scipy.sparse.hstack if scipy.sparse.issparse(self.X) else np.hstack
+        wider = join([self.X, 1.0 * X])
+        wider = wider.tocsr() if scipy.sparse.issparse(wider) else wider
+        return self.replace(X=wider, coef=np.hstack([self.coef, coef]))
+
+    def column_sd(self) -> np.ndarray:
+        X = self.X
+        return (
+            X.std(0) if isinstance(X, np.ndarray) else np.sqrt(abs((X**2).mean(0) - X.mean(0) ** 2))
+        )
+
     def tamed(self) -> Self:
         """With each row of no weight moved to the mean or to zero, where it overflows no sum."""
         if self.weights.all():

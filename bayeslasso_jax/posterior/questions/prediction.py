@@ -1,13 +1,17 @@
 """What a new row will be."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bayeslasso_jax.frames.encoding import Rows
 from bayeslasso_jax.inputs import blurring, checks, labels
 from bayeslasso_jax.inputs.data import as_matrix, as_offset, require_offset_if
 from bayeslasso_jax.posterior.questions.draws import Draws, interval_ends
 from bayeslasso_jax.posterior.questions.on_host import host_matrix
+
+if TYPE_CHECKING:
+    from bayeslasso_jax.posterior.result import Posterior
 
 
 class Prediction(NamedTuple):
@@ -28,24 +32,35 @@ class Prediction(NamedTuple):
     upper: np.ndarray
 
 
-def for_new_rows(
-    draws: Draws, X: Any, offset: Any, names: labels.Names | None, had_offset: bool
-) -> Draws:
+def for_new_rows(posterior: "Posterior", X: Any, offset: Any) -> Draws:
     """The draws with the caller's rows in place of those that were fitted, if there are any."""
-    index = labels.row_index(X)
-    if X is not None:
-        require_offset_if(had_offset, offset)
-        X = labels.match_columns("X", X, names)
-        rows = as_matrix(X, "X", draws.X.shape[1])
-        blurring.in_prediction("X", rows, draws.coef.mean(0), names)
-        rows = host_matrix(rows)
-        if isinstance(rows, np.ndarray):
-            checks.require_finite_columns(rows, labels.column_names(X))
-        rows = rows - draws.x_shift if draws.x_shift.any() else rows
-        draws = draws.replace(X=rows, offset=np.zeros(rows.shape[0]))
+    index, names, encoding = labels.row_index(X), posterior.names, posterior.encoding
+    if X is None:
+        draws = posterior.fitted_draws("Predicting without X")
+    else:
+        require_offset_if(posterior.has_offset, offset)
+        read = (
+            Rows(labels.select_columns("X", X, names), {})
+            if encoding is None
+            else encoding.read(X, lambda k: k in posterior.new_level_effects)
+        )
+        draws = _on_matrix(posterior.host_draws(), read.matrix, names)
+        if read.unseen:
+            effects = [posterior.new_level_effects[k] for k in read.unseen]
+            draws = draws.with_columns(*map(np.column_stack, ([*read.unseen.values()], effects)))
     if offset is None:
         return draws
     return draws.replace(offset=np.asarray(as_offset(offset, draws.X.shape[0], index), np.float64))
+
+
+def _on_matrix(draws: Draws, X: Any, names: labels.Names | None) -> Draws:
+    rows = as_matrix(X, "X", draws.X.shape[1])
+    blurring.in_prediction("X", rows, draws.coef.mean(0), names)
+    rows = host_matrix(rows)
+    if isinstance(rows, np.ndarray):
+        checks.require_finite_columns(rows, names)
+    rows = rows - draws.x_shift if draws.x_shift.any() else rows
+    return draws.replace(X=rows, offset=np.zeros(rows.shape[0]))
 
 
 def predict(draws: Draws, prob: float) -> Prediction:

@@ -79,21 +79,28 @@ class SurvivalDraws(Draws):
     def interval(self, eta: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return np.quantile(self.mean(eta), ends, axis=1)
 
-    def curves(self, new: Draws, times: Any, strata: Any, prob: float) -> SurvivalCurves:
-        """Given β, each jump of the baseline hazard has a gamma posterior."""
-        ends, loss = interval_ends(prob), self._loss()
-        some = slice(None, None, len(self.intercept) // _DRAWS_OF_CURVES + 1)
+    def _thinned(self) -> slice:
+        return slice(None, None, len(self.intercept) // _DRAWS_OF_CURVES + 1)
+
+    def baseline(self) -> Baseline:
+        """One for each of up to 1,000 draws. Given β, each of its jumps has a gamma posterior."""
+        loss, some = self._loss(), self._thinned()
         driver.require_room(len(self.intercept[some]), 5 * len(self.y), 0)
         fitted = self._etas(some)
         counts = np.random.default_rng(0).gamma(loss.sets.counts, size=fitted.shape)
-        log_hazard = self.ask(loss.log_baseline, fitted, counts)
         family: Any = self.family
-        baseline = Baseline(family, self.y[:, TIME], self.y[:, STRATUM], log_hazard)
-        family.codes_of(strata, new.X.shape[0])
-        table, step = [], max(16 * _NUMBERS_AT_ONCE // (len(fitted) * max(np.size(times), 1)), 1)
-        for start in range(0, new.X.shape[0], step):
+        time, stratum, event = (self.y[:, column] for column in (TIME, STRATUM, EVENT))
+        log_hazard = self.ask(loss.log_baseline, fitted, counts)
+        return Baseline(family, time, stratum, event, log_hazard).at_events()
+
+    def curves(self, baseline: Baseline, times: Any, strata: Any, prob: float) -> SurvivalCurves:
+        ends, some, n = interval_ends(prob), self._thinned(), self.X.shape[0]
+        baseline.family.codes_of(strata, n)
+        numbers_per_row = len(baseline.log_hazard) * max(np.size(times), 1)
+        table, step = [], max(16 * _NUMBERS_AT_ONCE // numbers_per_row, 1)
+        for start in range(0, n, step):
             rows = slice(start, start + step)
-            eta = self.coef[some] @ new.X[rows].T + self.intercept[some, None] + new.offset[rows]
+            eta = self.coef[some] @ self.X[rows].T + self.intercept[some, None] + self.offset[rows]
             drawn = baseline.survival(
                 eta, times, None if strata is None else np.asarray(strata)[rows]
             )

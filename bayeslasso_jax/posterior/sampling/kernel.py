@@ -100,7 +100,7 @@ class Gibbs(MCMCKernel):
         def bound(*args: Any, **kwargs: Any) -> Array:
             arguments = self._arguments(args, kwargs)
             return model(
-                **arguments | {"X": labels.match_columns("X", arguments["X"], self._names)}
+                **arguments | {"X": labels.select_columns("X", arguments["X"], self._names)}
             )
 
         return bound

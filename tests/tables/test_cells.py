@@ -2,19 +2,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayeslasso_jax.tables import build_design
-from bayeslasso_jax.tables.cells import parse_number
+from bayeslasso_jax.tables import read_training_rows
+from bayeslasso_jax.tables.spelling import parse_number
+from tests.tables.designs import design
 
 
 @given(st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "'.", "\u202f,"]))
 def test_grouped_numbers_round_trip(cents, marks):
     text = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
-    assert parse_number(text, marks[1]).value == cents / 100
+    assert parse_number(text, marks[1])[0] == cents / 100
 
 
-@given(st.floats(allow_nan=False))
+@given(st.floats(allow_nan=False, allow_infinity=False))
 def test_floats_are_read_exactly(value):
-    assert parse_number(repr(value).replace(".", ","), ",").value == value
+    assert parse_number(repr(value).replace(".", ","), ",")[0] == value
 
 
 @pytest.mark.parametrize(
@@ -27,25 +28,25 @@ def test_floats_are_read_exactly(value):
     ],
 )
 def test_formatted_numbers_are_read_and_reported(column, cells, values):
-    design = build_design(column(cells), "y")
-    assert design.X[:, 0].tolist() == values
-    assert "'x' has formatted numbers" in design.notes[0]
+    fit = read_training_rows(column(cells), "y")
+    assert design(fit)[:, 0].tolist() == values
+    assert "'x' has formatted numbers" in fit.notes[0]
 
 
 @pytest.mark.parametrize(("mark", "other"), [".,", ",."])
 def test_three_digits_after_a_mark_need_evidence(read, mark, other):
     text = f"x;y\n1{mark}234;1\n5;2\n7;9\n"
     with pytest.raises(ValueError, match=r"line 2, column 'x': '1.234' is ambiguous.*--decimal"):
-        build_design(read(text), "y")
+        read_training_rows(read(text), "y")
     for decimal, value in ((mark, 1.234), (other, 1234)):
-        assert build_design(read(text, decimal=decimal), "y").X[0, 0] == value
-        assert build_design(read(text + f"8;2{decimal}5"), "y").X[0, 0] == value
+        assert design(read_training_rows(read(text, decimal=decimal), "y"))[0, 0] == value
+        assert design(read_training_rows(read(text + f"8;2{decimal}5"), "y"))[0, 0] == value
 
 
 @pytest.mark.parametrize("cell", ["abc", "<5", "1_000", "-", "#DIV/0!", "1,5", "inf", "1e999"])
 def test_a_stray_cell_is_an_error_with_its_line(column, cell):
     with pytest.raises(ValueError, match=f"line 4, column 'x': '{cell}'"):
-        build_design(column(["1.5", "2.5", cell, "4.5"]), "y")
+        read_training_rows(column(["1.5", "2.5", cell, "4.5"]), "y")
 
 
 @pytest.mark.parametrize(
@@ -59,4 +60,4 @@ def test_a_stray_cell_is_an_error_with_its_line(column, cell):
 )
 def test_doubtful_numbers_never_become_a_category(column, cells, message):
     with pytest.raises(ValueError, match=message):
-        build_design(column(cells), "y")
+        read_training_rows(column(cells), "y")

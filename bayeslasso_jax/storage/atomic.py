@@ -1,40 +1,16 @@
-"""Output files that appear together or not at all, and CSV that a spreadsheet will not execute."""
+"""Output files that appear together or not at all."""
 
-import csv
-import io
 import os
-import re
+import signal
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-import pandas as pd
-
 AnyPath = TypeVar("AnyPath", bound=str | os.PathLike[str])
 Content = str | bytes | Callable[[Path], object]
-
-_FORMULA = re.compile(r"\s*[-=+@＝＋－＠]|[\t\r]")
-_NEGATIVE_NUMBER = re.compile(r"-(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-
-
-def csv_bytes(frame: pd.DataFrame) -> bytes:
-    """The frame, without its index, as CSV in which text that would be a formula gets a ``'``."""
-
-    def cell(value: object) -> object:
-        if not isinstance(value, str):
-            return "" if pd.isna(value) else value
-        risky = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
-        return f"'{value}" if risky else value
-
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(cell, frame.columns))
-    writer.writerows(map(cell, row) for row in frame.itertuples(index=False, name=None))
-    text = buffer.getvalue()
-    # Excel needs a byte-order mark to read UTF-8; other readers are spared it where they can be.
-    return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
 def check_outputs(
@@ -76,7 +52,7 @@ def write_outputs(files: Mapping[AnyPath, Content], *, overwrite: bool = False) 
     is given. That path is temporary, and has the final file's name.
     """
     check_outputs(files, overwrite=overwrite)
-    with ExitStack() as created, ExitStack() as scratch:
+    with _tidying_on_sigterm(), ExitStack() as created, ExitStack() as scratch:
         staged = {}
         for name, content in files.items():
             path = Path(name)
@@ -100,6 +76,28 @@ def write_outputs(files: Mapping[AnyPath, Content], *, overwrite: bool = False) 
                 undo.callback(path.unlink)
             undo.pop_all()
         created.pop_all()
+
+
+@contextmanager
+def _tidying_on_sigterm() -> Iterator[None]:
+    """SIGTERM would end the process on the spot. Here it unwinds the stack first."""
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    received = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(signal.SIGTERM)
 
 
 def _write(path: Path, content: Content) -> None:

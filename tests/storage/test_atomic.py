@@ -1,13 +1,17 @@
 import csv
 import io
 import os
+import signal
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayeslasso_jax.tables import check_outputs, csv_bytes, write_outputs
+from bayeslasso_jax.report.spreadsheet import csv_bytes
+from bayeslasso_jax.storage.atomic import check_outputs, write_outputs
 
 
 def contents(folder):
@@ -90,3 +94,13 @@ def test_cells_survive_and_none_starts_a_formula(text, number):
     assert written.removeprefix("'") == text
     assert not written.lstrip().startswith(("=", "+", "-", "@"))
     assert float(value) == number
+
+
+def test_sigterm_during_a_write_leaves_nothing_and_still_ends_the_process(tmp_path):
+    program = (
+        "import signal, sys; from bayeslasso_jax.storage.atomic import write_outputs\n"
+        "write_outputs({sys.argv[1] + '/a': 'a', sys.argv[1] + '/b': "
+        "lambda path: signal.raise_signal(signal.SIGTERM)})"
+    )
+    done = subprocess.run([sys.executable, "-c", program, str(tmp_path)], check=False)
+    assert done.returncode == -signal.SIGTERM and not list(tmp_path.iterdir())
