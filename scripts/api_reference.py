@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import bayeslasso_jax
-from bayeslasso_jax import brownian, estimators, mode, plots, tuning
+from bayeslasso_jax import brownian, estimators, frames, mode, plots, tuning
 from bayeslasso_jax.posterior.questions.evidence import Evidence
 from bayeslasso_jax.posterior.questions.k_fold import KFold
 from bayeslasso_jax.posterior.questions.leave_one_out import Loo
@@ -40,6 +40,8 @@ TOPICS = {
     "Priors": ("posterior.md#priors", {"priors"}),
     "Derivatives and tuning": ("tuning.md", {"tuning"}),
     "Likelihoods, penalties and designs": ("extending.md", {"families", "penalties", "designs"}),
+    "Data frames": ("frames.md", {"frames"}),
+    "Saved models": ("saving.md", {"loading"}),
     "Exit times": ("exit-times.md", {"brownian"}),
     "Many problems": ("devices.md#many-problems", {"batch"}),
     "Conventions": ("conventions.md", {"conventions"}),
@@ -53,6 +55,7 @@ INTERNAL = {
     *("fixed_numbers", "follows_noise", "hyperpriors", "unit_given", "inclusion_given"),
     *("null_weight", "learns_slab", "default_expected_effects"),
     *("can_augment", "is_discrete", "standardised", "centred", "suits_gibbs", "unread"),
+    *("fitted_draws", "as_frame"),
     *("at_draws", "codes_of", "subset", "padded", "with_ones", "transpose_times_in_blocks"),
 }
 """Methods that other modules of the package call."""
@@ -80,6 +83,7 @@ def result_types() -> dict[str, type]:
         KFold,
         Evidence,
         Selection,
+        frames.Encoding,
     ]
     return {value.__name__: value for value in found if fields(value)}
 

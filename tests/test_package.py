@@ -17,7 +17,7 @@ ROOT = Path(bayeslasso_jax.__file__).parent
 LAYERS = [
     {"brownian"},
     {"numerics"},
-    {"inputs", "families", "priors", "penalties", "designs", "conventions"},
+    {"inputs", "families", "priors", "penalties", "designs", "conventions", "frames", "storage"},
     {"mode"},
     {"posterior"},
     {"tuning"},

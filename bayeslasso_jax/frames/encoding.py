@@ -107,7 +107,7 @@ class Encoding:
         return pd.DataFrame(matrix, index, self.names, copy=False)
 
     def read(self, X: Any, takes_new: Callable[[int], bool] = lambda _: False) -> Rows:
-        """``takes_new`` says whether the category at a place may have a new level."""
+        # ``takes_new`` says whether the category at a place may have a new level.
         given = tuple(column.name for column in self.columns)
         if labels.column_names(X) is None:
             if np.shape(X)[1:] != (len(given),) or any(column.levels for column in self.columns):

@@ -145,3 +145,15 @@ def test_sample_paths_end_where_and_when_they_left():
     np.testing.assert_allclose(ends, [np.minimum(walk.time, 1), walk.position], rtol=1e-6)
     with pytest.raises(ValueError, match="keep_paths=True"):
         plots.sample_paths(walk._replace(paths=None), 0.01)
+
+
+def test_a_coefficient_path_compares_columns_in_different_units():
+    X = np.random.default_rng(0).normal(size=(60, 2)) * [1000, 1]
+    path = bl.lasso_path(X, X @ [0.003, 1], [1.0, 1e-6], standardize=True)
+
+    def ends(**options):
+        lines = plots.coefficient_path(path, **options).get_lines()
+        return {line.get_label(): line.get_ydata()[-1] for line in lines[1:]}
+
+    assert ends() == pytest.approx({"x0": 0.003 * X[:, 0].std(), "x1": X[:, 1].std()})
+    assert ends(standardize=False, top=1) == pytest.approx({"x0": 0.003})
