@@ -100,7 +100,7 @@ class Design(Pytree, abc.ABC):
     def centred(self, weights: Array, enabled: Any) -> tuple["Design", Array]:
         """The columns less their weighted means if ``enabled``, and what was subtracted."""
         mean = xp.where(enabled, self.transpose_times(weights) / xp.sum(weights), 0)
-        return _Affine(self, mean, xp.ones_like(mean)), mean
+        return Affine(self, mean, xp.ones_like(mean)), mean
 
     def standardised(self, weights: Array, centre: Any, wanted: Array) -> Standardised:
         """Columns that are constant, or not ``wanted``, become zero."""
@@ -110,7 +110,7 @@ class Design(Pytree, abc.ABC):
         rounding = 4 * np.sqrt(len(weights)) * xp.finfo(mean.dtype).eps * mean
         constant = squares <= xp.sum(weights) * rounding**2
         norms, usable = xp.sqrt(xp.where(constant, 1, squares)), ~constant & wanted
-        return Standardised(_Affine(self, mean, usable / norms), mean, norms, usable)
+        return Standardised(Affine(self, mean, usable / norms), mean, norms, usable)
 
 
 def _dense(matrix: Array) -> Design:
@@ -137,7 +137,7 @@ class _Transposed(Design):
         return self.rows[members].T
 
 
-class _Affine(Design):
+class Affine(Design):
     """(X − mean) × factors, without forming it."""
 
     inner: Design

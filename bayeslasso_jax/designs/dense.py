@@ -79,7 +79,10 @@ def centre(values: Array, weights: Array, enabled: Any) -> tuple[Array, Array]:
 
 def column_norms(centred: Array, mean: Array, weights: Array) -> tuple[Array, Array]:
     """Weighted column norms (1 for a constant column), and which columns vary at all."""
-    unit, squares = _squares(centred, weights)
+    return norms_from(*_squares(centred, weights), mean, weights)
+
+
+def norms_from(unit: Array, squares: Array, mean: Array, weights: Array) -> tuple[Array, Array]:
     # A spread within float64 rounding of the mean, as between 0.3 and 0.1 + 0.2, is no spread.
     constant = squares <= xp.sum(weights) * (np.finfo(np.float64).eps * mean / unit) ** 2
     return xp.where(constant, 1, unit * xp.sqrt(xp.where(constant, 1, squares))), ~constant

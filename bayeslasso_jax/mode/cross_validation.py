@@ -22,7 +22,7 @@ from bayeslasso_jax.numerics import cores
 from bayeslasso_jax.numerics.arrays import uses_numpy, xp
 from bayeslasso_jax.numerics.precision import direct_in_float64
 from bayeslasso_jax.numerics.programs import compiled, portable
-from bayeslasso_jax.numerics.tracing import is_traced, runs_in_lockstep
+from bayeslasso_jax.numerics.tracing import is_traced
 
 _WORTH_A_THREAD = 20_000
 
@@ -164,8 +164,9 @@ def fold_losses(inputs: Inputs, lams: Array, held_out: Array, together: bool = F
     ``together`` takes more memory, and gives second derivatives on JAX 0.10; see ``lost_rule``.
     """
     inputs = _about_the_mean(inputs)
-    if runs_in_lockstep() or is_traced((inputs, lams, held_out)):
-        return _all_folds(inputs, lams, held_out, together=together or runs_in_lockstep())
+    batches = inputs.solver.takes_batches
+    if batches or is_traced((inputs, lams, held_out)):
+        return _all_folds(inputs, lams, held_out, together=together or batches)
     # A small fold is mostly Python, which threads would only take turns at.
     threads = None if math.prod(inputs.data.X.shape) >= _WORTH_A_THREAD else 1
     one = functools.partial(_one_fold, inputs, lams)

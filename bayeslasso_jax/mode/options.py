@@ -16,20 +16,19 @@ from bayeslasso_jax.families.outcomes import Outcomes
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.inputs.data import as_data, as_weights, require_something_to_fit
 from bayeslasso_jax.mode.frames import on_frames
-from bayeslasso_jax.mode.lockstep.solver import Lockstep
+from bayeslasso_jax.mode.lockstep.solver import ByPlatform, Lockstep
+from bayeslasso_jax.mode.newton.solver import Newton
 from bayeslasso_jax.mode.problem import Inputs
 from bayeslasso_jax.mode.sequential.solver import Sequential
 from bayeslasso_jax.mode.solver import Solver
-from bayeslasso_jax.numerics.precision import float_dtype
+from bayeslasso_jax.numerics import placement
+from bayeslasso_jax.numerics.precision import float_dtype, in_direct_call
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.penalties import L1, Penalty
 from bayeslasso_jax.penalties.group_norm import GroupNorm
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_SOLVERS: dict[str, Solver] = {"sequential": Sequential(), "lockstep": Lockstep()}
-"""In order of preference."""
 
 OPTIONS = {
     "l2": "the ridge penalty. It applies to every coefficient, whatever its penalty weight.",
@@ -41,7 +40,7 @@ OPTIONS = {
     "positive": "keep every coefficient at or above zero.",
     "family": '"gaussian", "binomial", "poisson", "multinomial", "cox" or a ``families.Family``.',
     "penalty": "``penalties.GroupLasso``, ``MultiTask`` or another, in place of lam Σⱼ wⱼ|βⱼ|.",
-    "solver": '"sequential" (L1 on a dense X), "lockstep", or "auto" for the first that fits.',
+    "solver": '"sequential", which suits a CPU; "lockstep", for a GPU; or "auto", by the device.',
     "tol": "the largest duality gap, over the null objective: 1e-10, or 1e-5 in float32.",
     "unshrunk": "the names of columns that are always in, as with a penalty weight of 0.",
     "fill_missing": "fill missing cells from the training rows, and add indicators of them.",
@@ -145,13 +144,14 @@ def _read_penalty(
 
 
 def _read_solver(name: Any, penalty: Penalty, design: Design) -> Solver:
-    if name not in (names := ["auto", *_SOLVERS]):
+    if name not in (names := ["auto", "sequential", "lockstep"]):
         raise ValueError(f"solver must be one of {names}, but it is {name!r}")
-    for key, solver in _SOLVERS.items():
-        if name in ("auto", key) and solver.takes(penalty, design):
-            return solver
-    what = "a sparse X" if design.is_sparse else type(penalty).__name__
-    raise ValueError(f'solver={name!r} cannot solve {what}; use "auto"')
+    in_turn = Sequential() if Sequential().takes(penalty, design) else Newton()
+    if name != "auto":
+        return Lockstep() if name == "lockstep" else in_turn
+    if in_direct_call() or not placement.has_accelerator():
+        return Lockstep() if placement.runs_in_lockstep() else in_turn
+    return ByPlatform(in_turn)
 
 
 def takes_options(fn: Callable[P, R]) -> Callable[P, R]:

@@ -11,7 +11,7 @@ from bayeslasso_jax import families
 from bayeslasso_jax.designs import Design
 from bayeslasso_jax.families import Cox
 from bayeslasso_jax.inputs import checks, labels, sparse
-from bayeslasso_jax.mode import survival, working_set
+from bayeslasso_jax.mode import survival
 from bayeslasso_jax.mode.certificate import MOST_EXCUSED, allowance
 from bayeslasso_jax.mode.implicit import with_derivative
 from bayeslasso_jax.mode.options import default_tol
@@ -131,7 +131,7 @@ def _fit(
     else:
         init = checks.as_float("init", init, units.coef_shape)
         init = units.scale(init if is_traced(init) else np.asarray(init))
-    rows = working_set.solve(problem, lams, l2, init, dense)
+    rows = problem.solver.path(problem, lams, l2, init, dense)
     return _restore(problem, units, lams, l2, rows, single=single)
 
 
@@ -203,7 +203,7 @@ def lam_max(inputs: Inputs, problem: Problem) -> tuple[Array, Array]:
     weights = inputs.penalty.column_weights(inputs.penalty_weights)
     if unfitted or is_traced(weights) or not np.asarray(weights).all():
         lams, l2 = read_lam(np.inf), inputs.l2.ravel()[0]
-        rows = working_set.solve(problem, lams, l2, np.zeros(problem.usable.shape, lams.dtype))
+        rows = problem.solver.path(problem, lams, l2, np.zeros(problem.usable.shape, lams.dtype))
         unpenalised = (lams, l2, rows)
     return _first_entry(problem, unpenalised)
 

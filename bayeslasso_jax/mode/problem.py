@@ -51,7 +51,7 @@ class Problem(NamedTuple):
     usable: Array
     """False for a column that is constant or left out; it is zero in Z."""
     penalty: Any
-    solver: "Solver"
+    solver: Any
     fit_intercept: Array
     null_intercept: Array
     null_objective: Array
@@ -182,7 +182,7 @@ def prepare(inputs: Inputs, *, keep_gram: bool = False) -> tuple[Problem, Units]
         curvature = xp.maximum(curvature, unexplained)
     steepness = stop_gradient(xp.sum(curvature) / xp.sum(loss.per_entry(weights)))
     steepness = xp.where(steepness > 2, steepness, 1)
-    design, x_mean, x_norm, usable = as_design(data.X).standardised(
+    design, x_mean, x_norm, usable = inputs.solver.lay_out(as_design(data.X)).standardised(
         steepness * weights, inputs.fit_intercept, penalty_weights < xp.inf
     )
     mass = steepness * total

@@ -43,7 +43,7 @@ def solve(
     count, n, p = len(lams), len(part.loss.y), len(coef)
     span = first, np.int32(count)
     if not uses_numpy():
-        return _certify(part, lams, l2, part.solver.run(parameters, span, coef, intercept, dual))
+        return certify_run(part, lams, l2, part.solver.run(parameters, span, coef, intercept, dual))
     if part.solver.is_portable:
         return _certify_in_pieces(
             part, lams, l2, part.solver.run(parameters, span, coef, intercept, dual)
@@ -64,7 +64,7 @@ def _solve_padded(
 
     def certify_from(start: Any) -> Certified:
         own = jax.tree.map(lambda x: rows_at(x, start, _CERTIFIED_AT_ONCE), (lams, run))
-        return _certify(part, own[0], l2, own[1])
+        return certify_run(part, own[0], l2, own[1])
 
     def fill(k: Array, rows: Certified) -> Certified:
         start = k * _CERTIFIED_AT_ONCE
@@ -83,7 +83,7 @@ def _certify_in_pieces(part: Problem, lams: Array, l2: Array, run: Run) -> Certi
     """In NumPy. Each λ needs a residual, and those of a whole path may be far larger than X."""
     size = lams_at_once(part.design.shape[0 if part.gram is None else 1])
     pieces = [
-        _certify(part, lams[k : k + size], l2, Run(*(x[k : k + size] for x in run)))
+        certify_run(part, lams[k : k + size], l2, Run(*(x[k : k + size] for x in run)))
         for k in range(0, len(lams), size)
     ]
     return jax.tree.map(lambda *fields: np.concatenate(fields), *pieces)
@@ -93,7 +93,7 @@ def lams_at_once(n: int) -> int:
     return max(_RESIDUALS_AT_ONCE // n, 1)
 
 
-def _certify(part: Problem, lams: Array, l2: Array, run: Run) -> Certified:
+def certify_run(part: Problem, lams: Array, l2: Array, run: Run) -> Certified:
     coef, intercept, unbounded = run
     # At a λ where a variable is just entering, rounding must not decide that it has.
     effect = abs(coef) * (1 + l2 * part.ridge)

@@ -1,4 +1,4 @@
-"""What the path driver needs of an inner solver."""
+"""What a fit needs of a solver."""
 
 import abc
 from typing import Any, ClassVar, NamedTuple
@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 from jax import Array
 
 from bayeslasso_jax.designs import Design
-from bayeslasso_jax.families import Family
 from bayeslasso_jax.mode.problem import Problem, Units
 from bayeslasso_jax.numerics.pytrees import Pytree
 from bayeslasso_jax.penalties import Penalty
@@ -52,37 +51,25 @@ class Guess(NamedTuple):
 
 
 class Solver(Pytree, abc.ABC):
-    uses_gram: ClassVar[bool] = False
-    """Whether it solves least squares from the working set's Gram matrix."""
-    lams_per_round: ClassVar[int] = 20
-    """How many λs are solved on a working set before they are checked against all the columns."""
-    is_portable: ClassVar[bool] = False
-    """Whether ``run`` is written for ``xp``, so that a direct call compiles nothing."""
+    takes_batches: ClassVar[bool] = False
+    """Whether folds should be given to it together."""
 
     @abc.abstractmethod
     def takes(self, penalty: Penalty, design: Design) -> bool: ...
 
-    @abc.abstractmethod
-    def ladder(self, problem: Problem) -> list[Rung]:
-        """The sizes through which the working set grows. The last is p."""
+    def lay_out(self, design: Design) -> Design:
+        """The same X, in the form in which it is best standardised."""
+        return design
 
     @abc.abstractmethod
     def gram_to_keep(self, problem: Problem) -> Any:
         """The Gram matrix of all the columns, if least squares is best solved from that."""
 
-    def padded_shape(self, n: int, p: int, family: Family, dual: bool) -> tuple[int, int]:
-        """The program that serves a working set. With no rows, it is given the Gram matrix."""
-        return n, p
-
-    def first_guess(self, problem: Problem, lams: Array, l2: Array, start: Array) -> Guess | None:
-        """A better start than ``start``, where one is cheap."""
-        return None
-
     @abc.abstractmethod
-    def run(
-        self, parameters: Parameters, span: Span, coef: Array, intercept: Array, dual: bool
-    ) -> Run:
-        """Solve on a working set at a span of the λs, from this start."""
+    def path(
+        self, problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False
+    ) -> Rows:
+        """Solve and certify at every λ. ``dense`` says that no coefficient will be zero."""
 
     @abc.abstractmethod
     def float32_gaps(self, parameters: Parameters, units: Units, rows: Rows) -> Array:

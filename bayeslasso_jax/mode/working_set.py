@@ -5,16 +5,18 @@ matrix product. It keeps those that are certified. The rest show which columns t
 Array shapes are fixed under ``jit``, so the set grows by a short ladder of sizes.
 """
 
-from typing import Any, NamedTuple
+import abc
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from bayeslasso_jax.designs.grams import Gram
+from bayeslasso_jax.families import Family
 from bayeslasso_jax.mode import runs
 from bayeslasso_jax.mode.certificate import violation_ratios
 from bayeslasso_jax.mode.problem import Problem
-from bayeslasso_jax.mode.solver import CROWDED, Guess, Rows, Rung
+from bayeslasso_jax.mode.solver import CROWDED, Guess, Parameters, Rows, Run, Rung, Solver, Span
 from bayeslasso_jax.numerics import arrays
 from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import portable
@@ -35,16 +37,45 @@ class _Progress(NamedTuple):
     priority: Array
 
 
-def solve(problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False) -> Rows:
-    """Solve at every λ. Outside a trace, only the rungs that are reached are compiled."""
-    rungs = problem.solver.ladder(problem)
-    progress = None
-    for rung in rungs[-1:] if dense else rungs:
-        progress = _climb(problem, lams, l2, init, progress, rung=rung)
-        if not is_traced(progress) and int(progress.done) == len(lams):
-            break
-    assert progress is not None
-    return progress.rows
+class OnWorkingSets(Solver, abc.ABC):
+    """A solver that takes the λs in turn, each from the one before."""
+
+    uses_gram: ClassVar[bool] = False
+    """Whether it solves least squares from the working set's Gram matrix."""
+    lams_per_round: ClassVar[int] = 20
+    """How many λs are solved on a working set before they are checked against all the columns."""
+    is_portable: ClassVar[bool] = False
+    """Whether ``run`` is written for ``xp``, so that a direct call compiles nothing."""
+
+    @abc.abstractmethod
+    def ladder(self, problem: Problem) -> list[Rung]:
+        """The sizes through which the working set grows. The last is p."""
+
+    def padded_shape(self, n: int, p: int, family: Family, dual: bool) -> tuple[int, int]:
+        """The program that serves a working set. With no rows, it is given the Gram matrix."""
+        return n, p
+
+    def first_guess(self, problem: Problem, lams: Array, l2: Array, start: Array) -> Guess | None:
+        """A better start than ``start``, where one is cheap."""
+        return None
+
+    @abc.abstractmethod
+    def run(
+        self, parameters: Parameters, span: Span, coef: Array, intercept: Array, dual: bool
+    ) -> Run:
+        """Solve on a working set at a span of the λs, from this start."""
+
+    def path(
+        self, problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False
+    ) -> Rows:
+        """Outside a trace, only the rungs that are reached are compiled."""
+        rungs, progress = self.ladder(problem), None
+        for rung in rungs[-1:] if dense else rungs:
+            progress = _climb(problem, lams, l2, init, progress, rung=rung)
+            if not is_traced(progress) and int(progress.done) == len(lams):
+                break
+        assert progress is not None
+        return progress.rows
 
 
 @portable("rung")
@@ -71,14 +102,19 @@ def _climb(
     return run(problem, lams, l2, progress)
 
 
-def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
+def starting_point(problem: Problem, lams: Array, l2: Array, init: Array) -> tuple[Array, Array]:
+    """The status of the inputs, and the coefficients to start from."""
     in_range = xp.all(lams >= 0) & xp.all((l2 >= 0) & (l2 < xp.inf))
     status = xp.where(in_range, problem.status, Status.INVALID_INPUT.value)
-    valid = status == Status.OK.value
-    status = xp.full(len(lams), xp.where(valid, Status.NOT_CONVERGED.value, status), np.int32)
     # No lasso solution needs more than n columns, and a start with more would overflow the ladder.
     allowed = problem.usable & xp.isfinite(init) & (xp.count_nonzero(init) <= len(problem.weights))
-    coef = problem.penalty.project(xp.where(allowed, init, 0))
+    return status, problem.penalty.project(xp.where(allowed, init, 0))
+
+
+def _begin(problem: Problem, lams: Array, l2: Array, init: Array) -> _Progress:
+    status, coef = starting_point(problem, lams, l2, init)
+    valid = status == Status.OK.value
+    status = xp.full(len(lams), xp.where(valid, Status.NOT_CONVERGED.value, status), np.int32)
     blank = xp.zeros((len(lams), len(coef)), coef.dtype)
     entry = problem.dual_norm(problem.null_gradient) / (problem.penalty_weights + 1e-30)
     entry = xp.where((problem.penalty_weights == 0) & problem.usable, xp.inf, entry)

@@ -32,9 +32,10 @@ def side_by_side(
     if workers <= 1:
         return [work(job) for job in jobs]
     context, float64 = contextvars.copy_context(), jax.config.values["jax_enable_x64"]
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def run(job: J) -> R:
-        with jax.enable_x64(float64):
+        with jax.enable_x64(float64), jax.default_device(device):
             return context.copy().run(work, job)
 
     with lapack.blas_shared_by(workers), ThreadPoolExecutor(workers) as pool:

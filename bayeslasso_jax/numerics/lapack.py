@@ -20,7 +20,7 @@ from jax.custom_batching import custom_vmap
 from threadpoolctl import ThreadpoolController
 
 from bayeslasso_jax.numerics.arrays import uses_numpy
-from bayeslasso_jax.numerics.tracing import runs_in_lockstep
+from bayeslasso_jax.numerics.placement import runs_in_lockstep
 
 R = TypeVar("R")
 

@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ParamSpec, TypeVar
@@ -11,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeslasso_jax.numerics import keys, lapack
+from bayeslasso_jax.numerics import keys, lapack, placement
 from bayeslasso_jax.numerics.tracing import is_traced
 
 P = ParamSpec("P")
@@ -46,10 +45,17 @@ def _marked(rounds: bool | None) -> Iterator[None]:
 
 
 @contextmanager
-def direct_call() -> Iterator[None]:
-    """Float64, for this thread only, and stored programs. Nothing inside may be traced."""
-    with _marked(float_dtype() == np.float32), jax.enable_x64(True):
-        yield
+def direct_call(arguments: Any = None, is_large: bool = False) -> Iterator[Any]:
+    """Float64, for this thread only, and stored programs. Nothing inside may be traced.
+
+    It runs on the CPU unless it ``is_large``, and gives the ``arguments`` for use on its device.
+    """
+    with (
+        _marked(float_dtype() == np.float32),
+        jax.enable_x64(True),
+        placement.chosen_for(arguments, is_large) as placed,
+    ):
+        yield placed
 
 
 def tracing() -> AbstractContextManager:
@@ -65,9 +71,10 @@ def direct_in_float64(fn: Callable[P, R]) -> Callable[P, R]:
         if not is_direct((args, kwargs)):
             with tracing():
                 return fn(*args, **kwargs)
-        shapes = [getattr(x, "shape", None) for x in (*args, *kwargs.values())]
-        entries = max((math.prod(shape) for shape in shapes if isinstance(shape, tuple)), default=0)
-        with direct_call(), lapack.blas_for(entries):
+        entries = placement.entries((*args, *kwargs.values()))
+        chains: Any = kwargs.get("num_chains", 0)
+        is_large = placement.is_large(entries, chains) or kwargs.get("solver") == "lockstep"
+        with direct_call((args, kwargs), is_large) as (args, kwargs), lapack.blas_for(entries):
             result = fn(*args, **kwargs)
         return rounded(result) if float_dtype() == np.float32 else on_device(result)
 

@@ -12,10 +12,11 @@ from typing import Any, Generic, TypeVar
 
 import jax
 
-from bayeslasso_jax.numerics import arrays, keys, precision, store
+from bayeslasso_jax.numerics import arrays, keys, placement, precision, store
+from bayeslasso_jax.numerics.placement import runs_in_lockstep
 from bayeslasso_jax.numerics.progress import notice
 from bayeslasso_jax.numerics.pytrees import describe
-from bayeslasso_jax.numerics.tracing import is_traced, precise, runs_in_lockstep
+from bayeslasso_jax.numerics.tracing import is_traced, precise
 
 R = TypeVar("R")
 
@@ -116,7 +117,8 @@ class Program(Generic[R]):
         if not all(map(_is_on_default_device, leaves)):
             return None, []
         shapes = tuple([(getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves])
-        key = (structure, *static.items(), shapes, jax.config.jax_threefry_partitionable)  # type: ignore[attr-defined]
+        settings = placement.current(), jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+        key = (structure, *static.items(), shapes, settings)
         if key not in self._programs:
             if (words := describe((structure, *static.items()))) is None:
                 return None, []
@@ -142,6 +144,7 @@ class Program(Generic[R]):
         # JAX's settings belong to a thread, so only XLA's part goes to another.
         lowered, worker = jax.jit(flat).lower(*bits), ThreadPoolExecutor(1)
         old = self._suits_old_generator(*jax.tree.unflatten(structure, leaves)[0])
+        old = old and not runs_in_lockstep()
         pending = worker.submit(_compile, lowered, name, _OLD_GENERATOR if old else {})
         worker.shutdown(wait=False)
         return _Entry(pending, leaves, lowered.out_info)
@@ -168,14 +171,13 @@ def _is_plain_context() -> bool:
     """Whether the caller has left JAX to place and run programs in its usual way."""
     config: Any = jax.config
     debugging = config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs
-    placed = config.jax_default_device is not None or not jax.sharding.get_abstract_mesh().empty
-    return not (debugging or placed)
+    return not debugging and jax.sharding.get_abstract_mesh().empty
 
 
 def _is_on_default_device(leaf: Any) -> bool:
     if not isinstance(leaf, jax.Array):
         return True
-    return not isinstance(leaf, jax.core.Tracer) and leaf.devices() == {jax.local_devices()[0]}
+    return not isinstance(leaf, jax.core.Tracer) and leaf.devices() == {placement.current()}
 
 
 def compiled(*static_argnames: str, **options: Any) -> Callable[[Callable[..., R]], Program[R]]:

@@ -10,7 +10,7 @@ import scipy.linalg
 from jax import Array, lax
 
 from bayeslasso_jax.numerics.arrays import uses_numpy
-from bayeslasso_jax.numerics.tracing import runs_in_lockstep
+from bayeslasso_jax.numerics.placement import runs_in_lockstep
 
 
 def running_sum(decay: Any, values: Any, reverse: bool = False) -> Array:

@@ -17,7 +17,7 @@ import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
 
-from bayeslasso_jax.numerics import cores
+from bayeslasso_jax.numerics import cores, placement
 
 MOST_BYTES = 100_000_000
 """Beyond this, the programs that have gone unused for longest are deleted."""
@@ -35,7 +35,7 @@ _PROCESSOR_FACTS = ("model name", "flags", "Features", "CPU implementer", "CPU p
 
 def key_for(description: str) -> str:
     """The name of a program, for this source, these libraries and settings, and this processor."""
-    device, settings = jax.local_devices()[0], jax.config.values
+    device, settings = placement.current(), jax.config.values
     facts = (
         description,
         _installation(),
@@ -59,7 +59,7 @@ def load(key: str) -> Any:
         if name == key:
             if b"lapack_" in code:
                 _load_lapack()
-            device = jax.local_devices()[0]
+            device = placement.current()
             return serialize_executable.deserialize_and_load(
                 code, in_tree, out_tree, backend=device.client, execution_devices=[device]
             )

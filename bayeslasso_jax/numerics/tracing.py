@@ -8,6 +8,7 @@ import jax
 from jax.custom_batching import sequential_vmap
 
 from bayeslasso_jax.numerics.arrays import uses_numpy
+from bayeslasso_jax.numerics.placement import runs_in_lockstep
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,11 +28,6 @@ def precise(fn: Callable[P, R]) -> Callable[P, R]:
             return fn(*args, **kwargs)
 
     return wrapped
-
-
-def runs_in_lockstep() -> bool:
-    """Whether the device gains from advancing all members of a batch together."""
-    return jax.default_backend() != "cpu"
 
 
 def one_at_a_time_on_cpu(fn: Callable[..., R]) -> Callable[..., R]:

@@ -103,6 +103,10 @@ class Penalty(Pytree, abc.ABC):
             )
         return penalty
 
+    def without_loops(self) -> "Penalty":
+        """The same, with a ``prox`` that does a fixed amount of work."""
+        return self
+
     def column_weights(self, penalty_weights: Any) -> Any:
         """The caller's weights, times any of the penalty's own."""
         return penalty_weights

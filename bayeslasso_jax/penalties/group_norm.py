@@ -9,13 +9,14 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from bayeslasso_jax.numerics.arrays import stop_gradient, sum_by, uses_numpy, while_loop, xp
+from bayeslasso_jax.numerics.pytrees import static
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.penalties.base import BuiltIn, Curvature, Penalty
 
-_MAX_STEPS = 100
+_MAX_STEPS, _ENOUGH_STEPS = 100, 12
 _STIFFEST = 1e6
 """The norm of a group that has only just entered bends more than this, but rounding would hide the
 one direction in which it does not."""
@@ -28,6 +29,8 @@ class GroupNorm(BuiltIn):
     """ρ, for each group."""
     factors: Any
     """What each column's threshold is in proportion to."""
+    fixed_steps: int = static(default=0)
+    """If not 0, how many steps the prox takes, in place of a loop that tests for the end."""
 
     def _sum(self, terms: Array) -> Array:
         return sum_by(terms, self.index, len(self.l1_share))
@@ -90,7 +93,10 @@ class GroupNorm(BuiltIn):
 
         fixed, enough = stop_gradient((terms, stiffness)), xp.finfo(terms.dtype).eps ** 0.55
         start = xp.zeros(active.shape, terms.dtype), 0, xp.bool_(True)
-        norms = while_loop(lambda state: state[-1], advance, start)[0]
+        if self.fixed_steps:
+            norms = lax.fori_loop(0, self.fixed_steps, lambda _, r: newton(r, *fixed)[0], start[0])
+        else:
+            norms = while_loop(lambda state: state[-1], advance, start)[0]
         if uses_numpy():
             return norms
         # Each step from the root doubles the number of its derivatives that are right.
@@ -170,6 +176,9 @@ class GroupNorm(BuiltIn):
         left_out = (own == np.inf) | (given == np.inf)
         product = library.where(left_out, 1, own) * library.where(left_out, 1, given)
         return library.where(own < 0, -1, library.where(left_out, np.inf, product))
+
+    def without_loops(self) -> Penalty:
+        return dataclasses.replace(self, fixed_steps=_ENOUGH_STEPS)
 
     def in_units(self, units: Array) -> Penalty:
         return dataclasses.replace(self, factors=units)

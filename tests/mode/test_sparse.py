@@ -14,7 +14,7 @@ from jax.experimental.sparse import BCOO, BCSR
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayeslasso_jax as bl
-from bayeslasso_jax.mode.lockstep import factors
+from bayeslasso_jax.mode.newton import factors
 from bayeslasso_jax.penalties import GroupLasso, MultiTask
 from tests.mode.test_groups import differences, outcome
 from tests.precision import tol

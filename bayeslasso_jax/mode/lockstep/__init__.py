@@ -1,1 +1,1 @@
-"""The solver for any penalty. It needs only a prox, matrix products and factorisations."""
+"""The accelerator's solver: every λ, fold and member at once, in few turns of any loop."""

@@ -1,153 +1,134 @@
-"""Proximal Newton along a run of λs, for any penalty and any design."""
+"""Every λ at once, in stages: small systems for all, exact ones for the rest, then the last few."""
 
-import math
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from bayeslasso_jax.designs import Design
-from bayeslasso_jax.mode import steps
-from bayeslasso_jax.mode.lockstep import derivatives, model
-from bayeslasso_jax.mode.lockstep.expansion import Expansion, expand
-from bayeslasso_jax.mode.lockstep.regulariser import Regulariser
-from bayeslasso_jax.mode.problem import Problem, Units
-from bayeslasso_jax.mode.solver import Parameters, Rows, Run, Rung, Solver, Span
-from bayeslasso_jax.numerics.arrays import select, uses_numpy, while_loop, with_rows, xp
-from bayeslasso_jax.numerics.programs import runs_in_numpy
-from bayeslasso_jax.penalties import Penalty
+from bayeslasso_jax.designs.dense import Dense
+from bayeslasso_jax.designs.shared import Shared
+from bayeslasso_jax.mode import runs, steps, working_set
+from bayeslasso_jax.mode.lockstep import constant, iteration, systems
+from bayeslasso_jax.mode.lockstep.iteration import Member, State
+from bayeslasso_jax.mode.newton.solver import Newton
+from bayeslasso_jax.mode.newton.systems import System
+from bayeslasso_jax.mode.problem import Problem
+from bayeslasso_jax.mode.solver import Rows, Run, Solver
+from bayeslasso_jax.numerics import placement, pools
+from bayeslasso_jax.numerics.arrays import uses_numpy
+from bayeslasso_jax.numerics.programs import compiled
+from bayeslasso_jax.numerics.pytrees import static
+from bayeslasso_jax.numerics.status import Status
+from bayeslasso_jax.penalties import L1
 
-_FIRST_RUNG, _FEW_COLUMNS = 128, 512
+_MOST_NUMBERS = 2**28
+"""In the matrices of one pool."""
+_LEAST_SYSTEM, _FIRST_OF_MANY = 32, 256
+_PATIENCE = 50
+"""A member that has had this many turns waits for the last stage."""
 
 
-class Lockstep(Solver):
-    is_portable, lams_per_round = True, 8
+class Lockstep(Newton):
+    """It differentiates and audits a solution as ``Newton`` does, but with its own systems."""
 
-    def takes(self, penalty: Penalty, design: Design) -> bool:
-        return True
+    takes_batches = True
 
-    def gram_to_keep(self, problem: Problem) -> Any:
-        design = problem.design
-        cheap = (
-            design.product_cost < math.prod(design.shape) / 16 or design.shape[1] <= _FEW_COLUMNS
-        )
-        if uses_numpy() and problem.family.is_least_squares and cheap:
-            return design.stored_gram(problem.weights, 0.0)
+    def lay_out(self, design: Design) -> Design:
+        return Shared(design.matrix) if type(design) is Dense and not uses_numpy() else design
+
+    def gram_to_keep(self, problem: Problem) -> None:
         return None
 
-    def ladder(self, problem: Problem) -> list[Rung]:
-        """A compiled program takes all the columns at once."""
-        p, sizes = problem.design.shape[1], []
-        if runs_in_numpy(problem) and (problem.gram is None or p > _FEW_COLUMNS):
-            sizes = [_FIRST_RUNG << k for k in range(32) if 1.3 * (_FIRST_RUNG << k) < p]
-        return [Rung(size) for size in (*sizes, p)]
+    def path(
+        self, problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False
+    ) -> Rows:
+        return _solve(problem, lams, l2, init)
 
-    def run(
-        self, parameters: Parameters, span: Span, coef: Array, intercept: Array, dual: bool
-    ) -> Run:
-        return _run(*parameters, span, coef, intercept)
+    def system(self, problem: Problem, eta: Array) -> System:
+        hessian = problem.loss.hessian(eta)
+        curvature = systems.Curvature(problem.design, hessian, steps.profile(problem, hessian)[0])
+        return systems.for_any_face(curvature, type(problem.penalty) is L1)
 
-    def float32_gaps(self, parameters: Parameters, units: Units, rows: Rows) -> Array:
-        """The certificate again, with the thresholds lowered by the error in the gradient."""
-        (problem, lams, l2), coef = parameters, rows.coef
-        eps, root = problem.epsilon, jnp.sqrt(problem.mass)
-        eta, ridge = problem.linear_predictor(coef, rows.intercept), l2[..., None] * problem.ridge
-        residual = problem.loss.residual(eta)
-        gradient = problem.design.transpose_times(residual) - ridge * coef
-        # The data were rounded before they were centred, so a large mean magnifies their error.
-        magnified = 1 + root * jnp.abs(units.x_mean) / units.x_norm
-        size = (
-            jnp.sqrt(2 * problem.null_objective)
-            + root * jnp.sum(jnp.abs(units.y_mean))
-            + problem.offset_size
+
+class ByPlatform(Lockstep):
+    """A trace cannot tell where its data will be, so the compiler picks one of two solvers."""
+
+    on_cpu: Solver = static()
+
+    def path(
+        self, problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False
+    ) -> Rows:
+        return _solve_where_compiled(problem, lams, l2, init, dense=dense)
+
+
+@compiled("dense")
+def _solve_where_compiled(problem: Problem, *rest: Array, dense: bool) -> Rows:
+    def on_cpu(problem: Problem, *rest: Array) -> Rows:
+        solver = problem.solver.on_cpu  # type: ignore[attr-defined]
+        with placement.on_cpu():
+            return solver.path(problem._replace(solver=solver), *rest, dense)
+
+    return lax.platform_dependent(*lax.stop_gradient((problem, *rest)), cpu=on_cpu, default=_solve)
+
+
+@compiled()
+def _solve(problem: Problem, lams: Array, l2: Array, init: Array) -> Rows:
+    problem, lams, l2, init = lax.stop_gradient((problem, lams, l2, init))
+    status, coef = working_set.starting_point(problem, lams, l2, init)
+    valid, has_intercept = status == Status.OK.value, constant.has_own_intercept(problem)
+    solved = problem._replace(penalty=problem.penalty.without_loops())
+    if has_intercept:
+        solved = constant.with_constant(solved)
+        coef = jnp.append(coef, problem.null_intercept * problem.mass**0.5)
+    gram, stages = _constant_gram(solved), _stages(solved.design, type(problem.penalty) is L1)
+
+    def at(lam: Array, l2: Array) -> runs.Certified:
+        member = Member(solved, gram, lam, l2)
+        state = pools.run(stages, member, iteration.start(member, coef, valid))
+        found, intercept = iteration.finish(member, state), jnp.zeros_like(lam)
+        if has_intercept:
+            found, intercept = found[:-1], found[-1] * problem.mass**-0.5
+        run = Run(found[None], intercept[None], state.unbounded[None])
+        return jax.tree.map(lambda x: x[0], runs.certify_run(problem, lam[None], l2, run))
+
+    rows = jax.vmap(at, (0, 0 if l2.ndim else None))(lams, l2)
+    verdict = jnp.where(rows.holds, Status.OK.value, Status.NOT_CONVERGED.value)
+    verdict = jnp.where(rows.unbounded, Status.NO_OPTIMUM.value, verdict)
+    return Rows(
+        rows.coef, rows.intercept, rows.gap, jnp.where(valid, verdict, status).astype(jnp.int32)
+    )
+
+
+def _constant_gram(problem: Problem) -> Array | None:
+    design, zeros = problem.design, jnp.zeros_like(problem.ridge)
+    curvature = systems.Curvature(design, problem.loss.hessian(problem.weights), zeros)
+    is_kept = problem.family.is_least_squares and curvature.is_tall and not design.is_sparse
+    return curvature.whole() if is_kept else None
+
+
+def _stages(design: Design, is_diagonal: bool) -> list[pools.Stage]:
+    (n, p), stages = design.shape, []
+    side, sizes = min(n, p), []
+    if is_diagonal and not design.is_sparse and side >= 2 * _LEAST_SYSTEM:
+        sizes = [size for k in range(4) if (size := _FIRST_OF_MANY << 2 * k) <= side // 6]
+        sizes.append(side // 2)
+
+    def stage(size: int, system_of: Any, numbers: int) -> pools.Stage:
+        def wants(_: Member, state: State) -> Array:
+            return state.going & (state.active <= size) & (state.turns < _PATIENCE)
+
+        step = functools.partial(iteration.turn, system_of)
+        return pools.Stage(wants, step, max(_MOST_NUMBERS // numbers, 1))
+
+    for size in sizes:
+        system_of = functools.partial(systems.OnActiveColumns, size=size)
+        stages.append(
+            stage(size, system_of, (side + 2 * size) * size + 8 * p)._replace(leaves=1 / 8)
         )
-        error = 2 * eps * (size * magnified + (jnp.abs(coef) @ magnified)[:, None]) * problem.usable
-        shrink, gap = problem.penalty.duality_gap(coef, gradient, problem.thresholds(lams), -error)
-        loss = problem.loss.value(eta) + (ridge * coef**2).sum(1) / 2
-        off_centre = (
-            jnp.sum(residual, 1) ** 2
-            / steps.profile(problem, jax.vmap(problem.loss.hessian)(eta))[1]
-        )
-        gap += 2 * jnp.sum(error * jnp.abs(coef), 1) + problem.fit_intercept * off_centre
-        return gap + problem.family.duality_gap(loss, shrink)
-
-    def tangents(
-        self, parameters: Parameters, changes: Parameters, coef: Array, intercept: Array
-    ) -> tuple[Array, Array]:
-        return derivatives.tangents(parameters, changes, coef, intercept)
-
-    def variances(self, parameters: Parameters, coef: Array, eta: Array) -> Array:
-        return derivatives.variances(parameters, coef, eta)
-
-
-def _run(
-    problem: Problem, lams: Array, l2: Array, span: Span, coef: Array, intercept: Array
-) -> Run:
-    least_squares = problem.family.is_least_squares
-    constant = expand(problem, problem.weights) if least_squares else None
-    reach = steps.reach(lams, span[0])
-
-    def advance(state: tuple[Any, Run, Run, Run]) -> tuple[Any, Run, Run, Run]:
-        k, before, last, rows = state
-        ahead = last.coef + reach[k] * (last.coef - before.coef)
-        guess = last._replace(
-            coef=problem.penalty.project(xp.where(last.coef != 0, ahead, 0)),
-            intercept=last.intercept + reach[k] * (last.intercept - before.intercept),
-        )
-        # Far along a direction with no optimum the gradient underflows, and would pass for zero.
-        guess = select(last.unbounded, start, select(reach[k] > 0, guess, last))
-        regulariser = Regulariser.at(problem, lams[k], l2)
-        if constant:
-            found = _solve_quadratic(problem, constant, regulariser, guess)
-        else:
-            found = _solve(problem, regulariser, guess)
-        pairs = zip(rows, found, strict=True)
-        rows = Run(*(with_rows(old, k, xp.asarray(new)[None], 0) for old, new in pairs))
-        return k + 1, last, found, rows
-
-    start = Run(coef, intercept, xp.bool_(False))
-    rows = Run(*(xp.zeros((len(lams), *part.shape), part.dtype) for part in start))
-    return while_loop(lambda state: state[0] < span[1], advance, (span[0], start, start, rows))[-1]
-
-
-def _solve_quadratic(
-    problem: Problem, expansion: Expansion, regulariser: Regulariser, start: Run
-) -> Run:
-    """Centring has already solved for the intercept."""
-    coef, system = start.coef, expansion.system
-    if uses_numpy():
-        gradient = problem.null_gradient - system.times(coef)
-    else:
-        gradient = problem.design.transpose_times(problem.loss.residual(problem.design.times(coef)))
-    rounding = problem.rounding(coef, start.intercept)
-    return start._replace(coef=model.minimise(system, regulariser, coef, gradient, rounding))
-
-
-def _solve(problem: Problem, regulariser: Regulariser, start: Run) -> Run:
-    thresholds, ridge = regulariser.thresholds, regulariser.ridge
-
-    def newton(state: tuple[Run, int, Array]) -> tuple[Run, int, Array]:
-        (coef, intercept, _), count, _ = state
-        eta = problem.linear_predictor(coef, intercept)
-        hessian, system, mean, mass = expand(problem, eta)
-        residual = problem.loss.residual(eta)
-        total = xp.where(problem.fit_intercept, xp.sum(residual), 0)
-        gradient = problem.design.transpose_times(residual) - total * mean
-        rounding = problem.rounding(coef, intercept) * problem.damping(hessian)
-        new = model.minimise(system, regulariser, coef, gradient, rounding)
-        lift = total / mass - mean @ (new - coef)
-        step = steps.Step(new - coef, lift, problem.linear_predictor(new - coef, lift))
-        length = steps.step_length(problem, thresholds, ridge, coef, eta, step)
-        going = steps.is_unfinished(problem, hessian, step, length * step.eta, rounding)
-        found = Run(
-            xp.where(length == 1, new, coef + length * step.coef),
-            intercept + length * lift,
-            steps.is_unbounded(problem, thresholds, ridge, step),
-        )
-        # Further on, the damping of the linear systems would hide the direction.
-        gain, eps = step.eta @ hessian.times(step.eta), xp.finfo(coef.dtype).eps
-        going &= ~(found.unbounded & (gain < eps**0.45 * problem.null_objective))
-        return found, count + 1, going & (count < steps.MAX_STEPS)
-
-    return while_loop(lambda state: state[2], newton, (start, 0, xp.bool_(True)))[0]
+    system_of = functools.partial(systems.for_any_face, is_diagonal=is_diagonal)
+    exact = stage(p, system_of, 4 * side**2 * (not design.is_sparse) + 8 * (n + p))
+    last = exact._replace(wants=lambda _, state: state.going, share=1 / 16)
+    return [*stages, exact._replace(share=1 / 2 if stages else 1, leaves=1 / 16), last]

@@ -17,9 +17,9 @@ from bayeslasso_jax.mode.solver import (
     Rows,
     Run,
     Rung,
-    Solver,
     Span,
 )
+from bayeslasso_jax.mode.working_set import OnWorkingSets
 from bayeslasso_jax.numerics.arrays import uses_numpy
 from bayeslasso_jax.numerics.programs import padded_size
 from bayeslasso_jax.penalties import L1, Penalty
@@ -30,7 +30,7 @@ def _is_small(problem: Problem) -> bool:
     return problem.family.is_least_squares and p <= min(512, max(n, 128))
 
 
-class Sequential(Solver):
+class Sequential(OnWorkingSets):
     uses_gram = True
 
     def takes(self, penalty: Penalty, design: Design) -> bool:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from bayeslasso_jax.designs import projected
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.arrays import first_true, rows_at
-from bayeslasso_jax.numerics.tracing import runs_in_lockstep
+from bayeslasso_jax.numerics.placement import runs_in_lockstep
 from bayeslasso_jax.posterior.density.target import Length, Target
 
 _PIECE = 512

@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayeslasso_jax.numerics import arrays, cores, memory, precision
+from bayeslasso_jax.numerics import arrays, cores, memory, placement, precision
+from bayeslasso_jax.numerics.placement import runs_in_lockstep
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.progress import progress_bar
 from bayeslasso_jax.numerics.pytrees import Pytree, static
-from bayeslasso_jax.numerics.tracing import is_traced, runs_in_lockstep
+from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.posterior.density.target import Coordinates
 from bayeslasso_jax.posterior.sampling.chain import Draw, Sampler
 from bayeslasso_jax.posterior.sampling.starts import Survey
@@ -55,7 +56,7 @@ class Chains(NamedTuple):
 
 def require_room(draws: int, width: int, working: int) -> None:
     """Refuse a run whose ``draws`` of ``width`` numbers, plus ``working`` numbers, cannot fit."""
-    stats = jax.local_devices()[0].memory_stats() if runs_in_lockstep() else None
+    stats = placement.current().memory_stats() if runs_in_lockstep() else None
     available = min(memory.available_bytes(), (stats or {}).get("bytes_limit", np.inf))
     itemsize = precision.float_dtype().itemsize
     # The draws exist twice while they move from the host's buffer to JAX's; rounding adds a copy.

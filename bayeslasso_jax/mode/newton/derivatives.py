@@ -13,11 +13,11 @@ from jax import Array, lax
 
 from bayeslasso_jax.mode import steps
 from bayeslasso_jax.mode.implicit import partial_jvp
-from bayeslasso_jax.mode.lockstep.expansion import expand
-from bayeslasso_jax.mode.lockstep.regulariser import Face, Linear, Regulariser
-from bayeslasso_jax.mode.lockstep.systems import hessian_times
+from bayeslasso_jax.mode.newton.regulariser import Face, Regulariser
+from bayeslasso_jax.mode.newton.systems import hessian_times
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.mode.solver import Parameters
+from bayeslasso_jax.numerics.conjugate_gradients import Linear
 from bayeslasso_jax.numerics.tracing import one_at_a_time_on_cpu
 
 _MAX_REFINEMENTS = 30
@@ -86,7 +86,7 @@ def _refined(
     that cannot be solved for any other reason gives NaN.
     """
     problem, regulariser, eps = parameters[0], Regulariser.at(*parameters), jnp.finfo(rhs.dtype).eps
-    system = expand(problem, eta).system
+    system = problem.solver.system(problem, eta)
     gradient = problem.design.transpose_times(problem.loss.residual(eta))
     stepped = regulariser.step(coef, gradient)
     face = Face(regulariser, stepped, gradient + (coef - stepped) / regulariser.metric)

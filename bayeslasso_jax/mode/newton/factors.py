@@ -7,7 +7,7 @@ import scipy.sparse
 from scipy.linalg import blas, lapack
 
 from bayeslasso_jax.designs.grams import FLOPS_PER_ENTRY, Gram, GramByClass
-from bayeslasso_jax.mode.lockstep.regulariser import Linear
+from bayeslasso_jax.numerics.conjugate_gradients import Linear
 from bayeslasso_jax.penalties.base import Curvature
 
 LARGEST_ARRAY = 2**25

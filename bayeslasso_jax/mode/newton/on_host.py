@@ -14,10 +14,10 @@ from bayeslasso_jax.designs import Design
 from bayeslasso_jax.designs.grams import FLOPS_PER_ENTRY, Gram
 from bayeslasso_jax.designs.sparse import SMALL_SPARSE, Sparse
 from bayeslasso_jax.families.losses import Diagonal, Hessian
-from bayeslasso_jax.mode.lockstep import factors
-from bayeslasso_jax.mode.lockstep.regulariser import Face, Linear
-from bayeslasso_jax.mode.lockstep.systems import System, hessian_times
-from bayeslasso_jax.numerics.conjugate_gradients import conjugate_gradients
+from bayeslasso_jax.mode.newton import factors
+from bayeslasso_jax.mode.newton.regulariser import Face
+from bayeslasso_jax.mode.newton.systems import System, hessian_times
+from bayeslasso_jax.numerics.conjugate_gradients import Linear, conjugate_gradients
 from bayeslasso_jax.penalties.base import Curvature
 
 _PER_ITERATION = 100_000

@@ -6,8 +6,8 @@ from jax import Array
 
 from bayeslasso_jax.families.losses import Hessian
 from bayeslasso_jax.mode import steps
-from bayeslasso_jax.mode.lockstep.on_host import OnHost, Products
-from bayeslasso_jax.mode.lockstep.systems import Factorised, Iterative, System
+from bayeslasso_jax.mode.newton.on_host import OnHost, Products
+from bayeslasso_jax.mode.newton.systems import Factorised, Iterative, System
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.numerics.arrays import uses_numpy
 

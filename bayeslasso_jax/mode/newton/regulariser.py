@@ -1,6 +1,5 @@
 """The penalty and the ridge at one λ."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +7,7 @@ from jax import Array
 
 from bayeslasso_jax.mode.problem import Problem
 from bayeslasso_jax.numerics.arrays import xp
-
-Linear = Callable[[Array], Array]
+from bayeslasso_jax.numerics.conjugate_gradients import Linear
 
 
 class Regulariser(NamedTuple):

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from bayeslasso_jax.mode.lockstep.regulariser import Face, Regulariser
-from bayeslasso_jax.mode.lockstep.systems import System
+from bayeslasso_jax.mode.newton.regulariser import Face, Regulariser
+from bayeslasso_jax.mode.newton.systems import System
 from bayeslasso_jax.numerics.arrays import select, while_loop, xp
 
 _FIRST_TAU, _GROWTH = 10.0, 30.0
