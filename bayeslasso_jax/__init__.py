@@ -7,6 +7,7 @@ from bayeslasso_jax.loading import load
 from bayeslasso_jax.mode import cross_validate, lam_max, lasso, lasso_path, relaxed_lasso, ridge
 from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError, Status
 from bayeslasso_jax.posterior import Gibbs, Posterior, model, sample
+from bayeslasso_jax.posterior.marginals import marginals
 from bayeslasso_jax.posterior.normal_means import LaplacePosterior, ridge_shrink, soft_threshold
 from bayeslasso_jax.tuning import (
     alo_loss,
@@ -41,6 +42,7 @@ __all__ = [
     "lasso",
     "lasso_path",
     "load",
+    "marginals",
     "model",
     "penalties",
     "polya_gamma",

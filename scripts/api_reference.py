@@ -14,6 +14,7 @@ from typing import Any
 
 import bayeslasso_jax
 from bayeslasso_jax import brownian, estimators, frames, mode, plots, tuning
+from bayeslasso_jax.posterior.marginals import Marginals
 from bayeslasso_jax.posterior.questions.evidence import Evidence
 from bayeslasso_jax.posterior.questions.k_fold import KFold
 from bayeslasso_jax.posterior.questions.leave_one_out import Loo
@@ -83,6 +84,7 @@ def result_types() -> dict[str, type]:
         KFold,
         Evidence,
         Selection,
+        Marginals,
         frames.Encoding,
     ]
     return {value.__name__: value for value in found if fields(value)}

@@ -21,12 +21,16 @@ import jax
 import pytest
 from hypothesis import settings
 
+from bayeslasso_jax.brownian import device
+from bayeslasso_jax.mode import options
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run at most this many cases of each test")
+    parser.addoption("--lockstep", action="store_true", help="take an accelerator's branches")
 
 
 @pytest.hookimpl(trylast=True)
@@ -76,15 +80,25 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
-@pytest.fixture(
-    params=["cpu", pytest.param("lockstep", marks=[pytest.mark.slow, pytest.mark.float32])]
-)
-def either_device(request, monkeypatch):
-    """Run as on a CPU, and along the branches that an accelerator takes."""
-    if request.param == "cpu":
-        yield
-        return
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Take the branches that an accelerator takes, with its solver."""
+    monkeypatch.setattr(device, "is_accelerator", lambda _: True)
+    monkeypatch.setattr(options, "ByPlatform", lambda _: options.Lockstep())
     # JAX keys its caches on this setting, so no trace made for the CPU is reused.
     with jax.default_device(jax.devices()[0]):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _on_the_device_asked_for(request):
+    if request.config.getoption("--lockstep"):
+        request.getfixturevalue("as_on_a_gpu")
+
+
+@pytest.fixture(
+    params=["cpu", pytest.param("lockstep", marks=[pytest.mark.slow, pytest.mark.float32])]
+)
+def either_device(request):
+    if request.param == "lockstep":
+        request.getfixturevalue("as_on_a_gpu")

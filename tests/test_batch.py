@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import bayeslasso_jax as bl
 from bayeslasso_jax.batch.arguments import Arguments
+from bayeslasso_jax.batch.checkpoints import Checkpoint
 from bayeslasso_jax.batch.primitives import not_known_safe
 from bayeslasso_jax.batch.program import Program, fit_program
 from tests.batch_worker import KEYS, member
@@ -207,3 +208,43 @@ def test_chunks_shrink_to_fit_memory_and_device_memory_stays_flat(capsys):
 def test_bad_calls_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_arrays_on_a_device_stay_there():
+    def study(X, scale):
+        return (X * scale).sum(0)
+
+    X, scale = jnp.arange(42.0).reshape(3, 7, 2), jnp.ones(2)
+    leaves = Arguments((X, scale), (1, None)).leaves
+    assert all(isinstance(leaf, jax.Array) for leaf in leaves) and leaves[1] is scale
+    assert_allclose(bl.batched(study, (1, None), chunk_size=3)(X, scale), X.sum(0))
+
+
+def test_a_study_that_is_cut_off_loses_one_chunk(tmp_path, monkeypatch):
+    def study(factor=2.0, **options):
+        def member(key, x):
+            return {"draw": factor * jax.random.normal(key, (3,)), "flag": x > 4}
+
+        run = bl.batched(member, checkpoint=tmp_path, devices=jax.devices()[:1], **options)
+        return run(keys, np.arange(10))
+
+    def save_until_killed(self, first, rows):
+        if saved.append(first) or saved == [0, 3, 6]:
+            raise KeyboardInterrupt
+        save(self, first, rows)
+
+    keys, saved, save = jax.random.split(jax.random.key(0), 10), [], Checkpoint.save
+    monkeypatch.setattr(Checkpoint, "save", save_until_killed)
+    with pytest.raises(KeyboardInterrupt):
+        study(chunk_size=3)
+    found = study(chunk_size=2)
+    assert saved == [0, 3, 6, 6, 8] and found["flag"].tolist() == [False] * 5 + [True] * 5
+    assert_allclose(found["draw"], jax.vmap(lambda key: 2 * jax.random.normal(key, (3,)))(keys))
+    (tmp_path / f"{8:012}.npz").write_bytes(b"PK")
+    assert_allclose(study(chunk_size=2)["draw"], found["draw"])
+    assert saved[5:] == [8]
+    with pytest.raises(ValueError, match="results of another function"):
+        study(factor=3.0)
+    keys = keys[::-1]
+    with pytest.raises(ValueError, match="other arguments"):
+        study()

@@ -1,6 +1,7 @@
 """``batched`` itself: it keeps a compiled program for each kind of batch."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ def batched(
     memory: float | None = None,
     devices: Sequence[Any] | None = None,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Callable[..., Any]:
     """Like ``jax.vmap(fn, in_axes)``, but in chunks that fit memory, spread over the devices.
 
@@ -39,6 +41,8 @@ def batched(
         memory: bytes that a chunk may use on each device; by default half of what there is.
         devices: the devices to use; by default all.
         progress: show a progress bar; None shows one only on a terminal.
+        checkpoint: a folder in which each finished chunk is saved. The same call then goes on from
+            there. One with another ``fn`` or other arguments is refused.
 
     Returns:
         A function that takes the batched arguments by position, and returns ``fn``'s results with
@@ -67,6 +71,6 @@ def batched(
             program = programs.get(signature)
             if program is None or not (chunk_size or program.suits(share)):
                 program = programs[signature] = fit_program(fn, arguments, mesh, chunk_size, memory)
-            return program.run(arguments, progress)
+            return program.run(arguments, progress, checkpoint)
 
     return run

@@ -12,9 +12,10 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bayeslasso_jax.batch.arguments import Arguments, unwrap_keys, wrap_keys
+from bayeslasso_jax.batch.checkpoints import Checkpoint
 from bayeslasso_jax.batch.primitives import CALLBACKS, not_known_safe
 from bayeslasso_jax.batch.splitting import one_matrix_at_a_time
-from bayeslasso_jax.numerics import lapack
+from bayeslasso_jax.numerics import lapack, placement
 from bayeslasso_jax.numerics.memory import available_bytes
 from bayeslasso_jax.numerics.progress import progress_bar
 
@@ -44,10 +45,13 @@ class Program:
         specs = [_SPLIT if mapped else _WHOLE for mapped in arguments.mapped]
 
         def member(*leaves: Any) -> list[Any]:
-            out = fn(*arguments.structure.unflatten(wrap_keys(leaves, arguments.kinds)))
+            with placement.tracing_for(mesh.local_devices[0]):
+                out = fn(*arguments.structure.unflatten(wrap_keys(leaves, arguments.kinds)))
             out, self.structure = jax.tree.flatten(out)
             out, self.kinds = unwrap_keys([jnp.asarray(x) for x in out])
             return out
+
+        self.member = member
 
         def loop(*leaves: Any) -> list[Any]:
             mapped = {k: x for k, x in enumerate(leaves) if arguments.mapped[k]}
@@ -88,7 +92,7 @@ class Program:
         use = self.compiled.memory_analysis()
         return use.temp_size_in_bytes + 2 * (use.argument_size_in_bytes + use.output_size_in_bytes)
 
-    def run(self, arguments: Arguments, progress: bool | None) -> Any:
+    def run(self, arguments: Arguments, progress: bool | None, folder: Any = None) -> Any:
         size, shapes = arguments.size, self.compiled.out_info
         needed = size * sum(math.prod(s.shape[1:]) * s.dtype.itemsize for s in shapes)
         if needed > (available := available_bytes()):
@@ -97,23 +101,32 @@ class Program:
                 "available. Have fn return only what is needed, such as means instead of draws."
             )
         results = [np.empty((size, *s.shape[1:]), s.dtype) for s in shapes]
+        checkpoint, done = None, 0
+        if folder is not None:
+            checkpoint = Checkpoint(folder, self._trace_of_one(arguments), arguments)
+            done = checkpoint.restore(results)
+        if folder is not None and self.mesh.is_multi_process:
+            done = int(np.min(multihost_utils.process_allgather(np.int32(done))))
         placed = list(zip(arguments.leaves, arguments.mapped, self.shardings, strict=True))
         shared = [None if mapped else _place(x, sharding) for x, mapped, sharding in placed]
 
         def launch(start: int) -> list[jax.Array]:
-            # The last chunk is filled with copies of the last member, which is sure to be valid.
-            rows: Any = slice(start, start + self.chunk)
-            if rows.stop > size:
-                rows = np.minimum(np.arange(start, rows.stop), size - 1)
-            pairs = zip(placed, shared, strict=True)
-            return self.compiled(*(_place(x[rows], s) if m else c for (x, m, s), c in pairs))
+            chunk = [
+                _place(_rows(x, start, self.chunk), s) if m else c
+                for (x, m, s), c in zip(placed, shared, strict=True)
+            ]
+            outputs = self.compiled(*chunk)
+            for output in outputs:
+                output.copy_to_host_async()
+            return outputs
 
         in_flight: collections.deque = collections.deque()
         with (
             lapack.blas_shared_by(len(self.mesh.local_devices)),
             progress_bar(size, "member", False if jax.process_index() else progress) as bar,
         ):
-            for start in range(0, size, self.chunk):
+            bar.update(done)
+            for start in range(done, size, self.chunk):
                 in_flight.append((start, launch(start)))
                 # The next chunk is under way while this one is copied to the host.
                 while len(in_flight) > (start + self.chunk < size):
@@ -121,16 +134,38 @@ class Program:
                     count = min(self.chunk, size - first)
                     for result, output in zip(results, outputs, strict=True):
                         result[first : first + count] = np.asarray(output)[:count]
+                    if checkpoint:
+                        checkpoint.save(first, [x[first : first + count] for x in results])
                     bar.update(count)
         return self.structure.unflatten(wrap_keys(results, self.kinds))
 
+    def _trace_of_one(self, arguments: Arguments) -> Any:
+        """It does not depend on the chunks, which may differ from run to run."""
+        pairs = zip(arguments.leaves, arguments.mapped, strict=True)
+        return jax.make_jaxpr(self.member)(*(x[0] if mapped else x for x, mapped in pairs))
 
-def _place(values: np.ndarray, sharding: NamedSharding) -> jax.Array:
+
+def _rows(values: Any, start: int, count: int) -> Any:
+    """The last chunk is filled with copies of the last member, which is sure to be valid."""
+    if isinstance(values, np.ndarray) and start + count <= len(values):
+        return values[start : start + count]
+    rows = np.minimum(np.arange(start, start + count), len(values) - 1)
+    return values[rows] if isinstance(values, np.ndarray) else _take(values, rows)
+
+
+@jax.jit
+def _take(values: jax.Array, rows: jax.Array) -> jax.Array:
+    return values[rows]
+
+
+def _place(values: Any, sharding: NamedSharding) -> jax.Array:
     """Each process hands its own devices their parts.
 
     ``jax.device_put`` takes 1.2 to 2.2 times as long on one host, and on several it gathers every
     host's copy of each chunk to compare them.
     """
+    if isinstance(values, jax.Array):
+        return jax.device_put(values, sharding)
     values = np.asarray(values, jax.dtypes.canonicalize_dtype(values.dtype))
     return jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
 
@@ -163,7 +198,7 @@ def fit_program(
         memory = 0.5 * (device.memory_stats() or {}).get("bytes_limit", host_share)
     if mesh.is_multi_process:
         memory = float(np.min(multihost_utils.process_allgather(np.float32(memory))))
-    inputs = sum(x[:1].nbytes for x in arguments.own()) + 1
+    inputs = sum(x.nbytes // len(x) for x in arguments.own()) + 1
     useful = _MOST_ON_ACCELERATOR
     if device.platform == "cpu":
         useful = int(np.clip(_CORE_CACHE_BYTES / inputs, *_RANGE_ON_CPU))

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
+
 CHUNK = 8192
 
 
@@ -19,7 +21,7 @@ def in_chunks(function: Callable[[Array, Any], Any], values: Array, parameters: 
     ``lax.map(batch_size=CHUNK)`` compiles the function again for the remainder. On 300,000 draws
     it took 1.8 times as long to compile, and 1.1 to 1.5 times as long to run.
     """
-    if values.size <= 2 * CHUNK or jax.default_backend() != "cpu":
+    if values.size <= 2 * CHUNK or runs_in_lockstep():
         return function(values, parameters)
 
     def flatten(leaf: Array) -> Array:

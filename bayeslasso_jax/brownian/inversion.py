@@ -26,7 +26,7 @@ from bayeslasso_jax.brownian.special import (
     sin_pi,
 )
 
-MAX_STEPS = 30
+MAX_STEPS, _ENOUGH_STEPS = 30, 5
 
 
 class Side(NamedTuple):
@@ -177,11 +177,15 @@ def _first_guess(side: Side, tail: Array, late: Array) -> Array:
     return jnp.where(late, jnp.minimum(root, 0.8 * side.to_exit / tail), root)
 
 
+def _tolerance(side: Side, dtype: jnp.dtype) -> Array:
+    """A step of this size leaves an error of a fraction of its cube."""
+    eps = float(jnp.finfo(dtype).eps)
+    return jnp.maximum(2 * eps ** (1 / 3) * _spread(side), 8 * eps)
+
+
 def _refine(side: Side, guess: Array, tail: Array, late: Array, centred: bool | Array) -> Array:
     """Step from the guess until every element has converged. One that never does is NaN."""
-    eps = float(jnp.finfo(tail.dtype).eps)
-    # A step of this size leaves an error of a fraction of its cube.
-    tolerance = jnp.maximum(2 * eps ** (1 / 3) * _spread(side), 8 * eps)
+    tolerance = _tolerance(side, tail.dtype)
 
     def iterate(root: Array, step: Array, centred: bool, wanted: bool | Array) -> tuple[Array, ...]:
         def unfinished(state: tuple[Array, Array, Array]) -> Array:
@@ -234,6 +238,18 @@ def invert(side: Side, below: Array, above: Array, centred: bool | Array) -> Arr
     else:
         guess = _first_guess(side, tail, late)
     return _refine(side, guess, tail, late, centred)
+
+
+def invert_centred_in_steps(side: Side, below: Array, above: Array) -> Array:
+    """``invert`` from the midpoint, with no test for the end, for which a GPU would wait."""
+    late, tail = above < below, jnp.minimum(below, above)
+
+    def advance(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        step = _step(side, state[0], tail, late, True)
+        return state[0] * jnp.exp(0.5 * step), step
+
+    root, step = lax.fori_loop(0, _ENOUGH_STEPS, advance, (_first_guess(side, tail, late), tail))
+    return jnp.where(jnp.abs(step) <= _tolerance(side, tail.dtype), root, jnp.nan)
 
 
 def open_uniform(key: Array, shape: tuple[int, ...], dtype: jnp.dtype) -> Array:

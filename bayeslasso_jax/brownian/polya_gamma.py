@@ -6,12 +6,19 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayeslasso_jax.brownian.chunks import in_chunks
-from bayeslasso_jax.brownian.inversion import centred_side, invert, open_uniform
+from bayeslasso_jax.brownian.device import runs_in_lockstep
+from bayeslasso_jax.brownian.inversion import (
+    centred_side,
+    invert,
+    invert_centred_in_steps,
+    open_uniform,
+)
 
 
 def _quantile(uniform: Array, speed: Array) -> Array:
     finite = jnp.isfinite(speed)
-    root = invert(centred_side(jnp.where(finite, speed, 0)), uniform, 1 - uniform, centred=True)
+    law = centred_side(jnp.where(finite, speed, 0)), uniform, 1 - uniform
+    root = invert_centred_in_steps(*law) if runs_in_lockstep() else invert(*law, centred=True)
     return jnp.where(finite, root * root, jnp.nan)
 
 

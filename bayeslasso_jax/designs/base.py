@@ -156,6 +156,10 @@ class Affine(Design):
         total = xp.sum(residual, -1, keepdims=True)
         return (self.inner.transpose_times(residual) - total * self.mean) * self.factors
 
+    def transpose_times_in_blocks(self, residual: Array) -> Array:
+        total = xp.sum(residual, -1, keepdims=True)
+        return (self.inner.transpose_times_in_blocks(residual) - total * self.mean) * self.factors
+
     def columns(self, members: Array) -> Array:
         return (self.inner.columns(members) - self.mean[members]) * self.factors[members]
 

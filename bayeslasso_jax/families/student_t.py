@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 import scipy.special
 from jax import Array, lax
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.families.base import Family
 from bayeslasso_jax.numerics.arrays import gammaln, xp
 
@@ -123,6 +124,10 @@ def _gamma(key: Array, shape: Array) -> Array:
     first = attempt(
         (jnp.int32(1), jnp.zeros_like(centre), jnp.isfinite(shape) & (shape >= 0)), len(shape)
     )
+    if runs_in_lockstep():
+        # An entry is left waiting with a chance under 1e-18, and is then NaN.
+        _, drawn, waiting = lax.fori_loop(0, 13, lambda _, state: attempt(state, len(shape)), first)
+        return jnp.where(waiting, jnp.nan, shrunk())
     again = functools.partial(attempt, size=min(len(shape) // 16 + 4, len(shape)))
     drawn = lax.while_loop(lambda state: jnp.any(state[2]), again, first)[1]
     return lax.cond(jnp.any(shape < 1), shrunk, lambda: drawn)

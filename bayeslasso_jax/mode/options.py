@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from jax import Array
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.designs import Design, as_design
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.families.outcomes import Outcomes
@@ -150,7 +151,7 @@ def _read_solver(name: Any, penalty: Penalty, design: Design) -> Solver:
     if name != "auto":
         return Lockstep() if name == "lockstep" else in_turn
     if in_direct_call() or not placement.has_accelerator():
-        return Lockstep() if placement.runs_in_lockstep() else in_turn
+        return Lockstep() if runs_in_lockstep() else in_turn
     return ByPlatform(in_turn)
 
 

@@ -75,7 +75,7 @@ def _solve_padded(
         )
 
     zeros = jnp.zeros_like(lams)
-    blank = Certified(*run, zeros, zeros != 0, zeros)
+    blank = Certified(run.coef, run.intercept, run.unbounded, zeros, zeros != 0, zeros)
     return lax.fori_loop(0, -(-span[1] // _CERTIFIED_AT_ONCE), fill, blank)
 
 

@@ -19,8 +19,8 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from threadpoolctl import ThreadpoolController
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.numerics.arrays import uses_numpy
-from bayeslasso_jax.numerics.placement import runs_in_lockstep
 
 R = TypeVar("R")
 

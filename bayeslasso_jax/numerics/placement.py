@@ -9,41 +9,33 @@ import jax
 import numpy as np
 import scipy.sparse
 
+from bayeslasso_jax.brownian import device
 from bayeslasso_jax.numerics import keys
 
 _LEAST_ENTRIES, _LEAST_CHAINS = 50_000_000, 256
 """Below both, a CPU has finished before an accelerator's programs would have compiled."""
 
 
-def is_accelerator(device: Any) -> bool:
-    return device.platform != "cpu"
-
-
-def current() -> Any:
-    """The device that arrays go to, unless they are committed to another."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
-
-
-def runs_in_lockstep() -> bool:
-    """Whether the device gains from advancing all members of a batch together."""
-    return is_accelerator(current())
-
-
 def has_accelerator() -> bool:
-    return is_accelerator(jax.local_devices()[0])
+    return device.is_accelerator(jax.local_devices()[0])
 
 
 def on_cpu() -> AbstractContextManager:
     """Nothing changes where there is only a CPU, or where JAX has been told to use none."""
-    if not runs_in_lockstep() or (device := _cpu()) is None:
+    if not device.runs_in_lockstep() or (cpu := _cpu()) is None:
         return nullcontext()
-    return jax.default_device(device)
+    return jax.default_device(cpu)
+
+
+def tracing_for(target: Any) -> AbstractContextManager:
+    """Make a trace take the branches that suit this device."""
+    is_alike = device.is_accelerator(target) == device.runs_in_lockstep()
+    return nullcontext() if is_alike else jax.default_device(target)
 
 
 def _cpu() -> Any:
     try:
-        return next(x for x in jax.local_devices(backend="cpu") if not is_accelerator(x))
+        return next(x for x in jax.local_devices(backend="cpu") if not device.is_accelerator(x))
     except (RuntimeError, StopIteration):
         return None
 
@@ -70,12 +62,12 @@ def chosen_for(arguments: Any, is_large: bool) -> Iterator[Any]:
         return
     arrays = [x for x in jax.tree.leaves(arguments) if isinstance(x, jax.Array) and x.ndim > 1]
     if is_large and arrays:
-        devices = max(arrays, key=lambda x: x.size).sharding.addressable_devices
-        context: Any = jax.default_device(min(devices, key=lambda device: device.id))
+        devices: Any = max(arrays, key=lambda x: x.size).sharding.addressable_devices
+        context: Any = jax.default_device(min(devices, key=lambda x: x.id))
     else:
         context = nullcontext() if is_large else on_cpu()
     with context:
-        yield arguments if runs_in_lockstep() else jax.tree.map(_uncommitted, arguments)
+        yield arguments if device.runs_in_lockstep() else jax.tree.map(_uncommitted, arguments)
 
 
 def _uncommitted(leaf: Any) -> Any:

@@ -74,7 +74,9 @@ def _mapped(fn: Callable, batched: Any) -> Callable:
     def each(given: Any, state: Any) -> Any:
         leaves, structure = jax.tree.flatten(given)
         axes = [0 if own else None for own in jax.tree.leaves(batched)]
-        return jax.vmap(lambda x, s: fn(structure.unflatten(x), s), (axes, 0))(leaves, state)
+        return jax.vmap(lambda x, s: fn(jax.tree.unflatten(structure, x), s), (axes, 0))(
+            leaves, state
+        )
 
     return each
 
@@ -92,7 +94,7 @@ def _as_one(stage: Stage, batched: Any, size: int) -> Stage:
 
 def _in_pools(stage: Stage, batched: Any, size: int, given: Any, state: S) -> S:
     # A pool is a copy of its members' own data, so where those are large it is smaller.
-    own = sum(jax.tree.leaves(jax.tree.map(lambda x, is_own: x.size * is_own, given, batched)))
+    own = sum(jax.tree.leaves(jax.tree.map(lambda x, is_own: jnp.size(x) * is_own, given, batched)))
     is_bulky = stage.share < 1 and own > 4 * sum(x.size for x in jax.tree.leaves(state))
     pool = max(min(max(int(stage.share * size) >> is_bulky, _FEW // 2), size, stage.most), 1)
     wants, step = _mapped(stage.wants, batched), _as_one(stage, batched, 1).step

@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 
 import jax
 
-from bayeslasso_jax.numerics import arrays, keys, placement, precision, store
-from bayeslasso_jax.numerics.placement import runs_in_lockstep
+from bayeslasso_jax.brownian.device import current_device, runs_in_lockstep
+from bayeslasso_jax.numerics import arrays, keys, precision, store
 from bayeslasso_jax.numerics.progress import notice
 from bayeslasso_jax.numerics.pytrees import describe
 from bayeslasso_jax.numerics.tracing import is_traced, precise
@@ -117,15 +117,15 @@ class Program(Generic[R]):
         if not all(map(_is_on_default_device, leaves)):
             return None, []
         shapes = tuple([(getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves])
-        settings = placement.current(), jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-        key = (structure, *static.items(), shapes, settings)
+        settings = current_device(), jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+        key = (structure, *static.items(), shapes, settings, runs_in_lockstep())
         if key not in self._programs:
             if (words := describe((structure, *static.items()))) is None:
                 return None, []
             # Two threads that need one program must not both compile it.
             with _lock:
                 if key not in self._programs:
-                    name = store.key_for(f"{self._name} {words} {shapes}")
+                    name = store.key_for(f"{self._name} {words} {shapes} {key[-1]}")
                     self._programs[key] = self._obtain(name, structure, leaves, static)
         return self._programs[key], leaves
 
@@ -177,7 +177,7 @@ def _is_plain_context() -> bool:
 def _is_on_default_device(leaf: Any) -> bool:
     if not isinstance(leaf, jax.Array):
         return True
-    return not isinstance(leaf, jax.core.Tracer) and leaf.devices() == {placement.current()}
+    return not isinstance(leaf, jax.core.Tracer) and leaf.devices() == {current_device()}
 
 
 def compiled(*static_argnames: str, **options: Any) -> Callable[[Callable[..., R]], Program[R]]:

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.linalg
 from jax import Array, lax
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.numerics.arrays import uses_numpy
-from bayeslasso_jax.numerics.placement import runs_in_lockstep
 
 
 def running_sum(decay: Any, values: Any, reverse: bool = False) -> Array:

@@ -17,7 +17,8 @@ import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
 
-from bayeslasso_jax.numerics import cores, placement
+from bayeslasso_jax.brownian.device import current_device
+from bayeslasso_jax.numerics import cores
 
 MOST_BYTES = 100_000_000
 """Beyond this, the programs that have gone unused for longest are deleted."""
@@ -35,7 +36,7 @@ _PROCESSOR_FACTS = ("model name", "flags", "Features", "CPU implementer", "CPU p
 
 def key_for(description: str) -> str:
     """The name of a program, for this source, these libraries and settings, and this processor."""
-    device, settings = placement.current(), jax.config.values
+    device, settings = current_device(), jax.config.values
     facts = (
         description,
         _installation(),
@@ -59,7 +60,7 @@ def load(key: str) -> Any:
         if name == key:
             if b"lapack_" in code:
                 _load_lapack()
-            device = placement.current()
+            device = current_device()
             return serialize_executable.deserialize_and_load(
                 code, in_tree, out_tree, backend=device.client, execution_devices=[device]
             )

@@ -7,8 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 from jax.custom_batching import sequential_vmap
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.numerics.arrays import uses_numpy
-from bayeslasso_jax.numerics.placement import runs_in_lockstep
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -89,13 +89,7 @@ def sample(
         >>> posterior.coef.shape, round(float(posterior.coef.mean()), 1)
         ((4, 1000, 1), 2.0)
     """
-    for name, value, least in (
-        ("num_chains", num_chains, 1),
-        ("num_warmup", num_warmup, 0),
-        ("num_samples", num_samples, 1),
-        ("thin", 1 if thin is None else thin, 1),
-    ):
-        checks.require_count(name, value, least)
+    lengths = Lengths.read(num_chains, num_warmup, num_samples, thin)
     key = checks.as_key(key)
     names = labels.read_names("feature_names", feature_names, labels.column_names(X))
     prior = ByShape() if prior is None else prior
@@ -110,7 +104,6 @@ def sample(
     kind = read_method(
         method, request, shape, strategy, target_accept, num_warmup, keep_local_scales
     )
-    lengths = Lengths(num_chains, num_warmup, num_samples, thin)
     posterior = run(key, request, kind, lengths, names, keep_local_scales, progress)
     return dataclasses.replace(posterior, encoding=encoded.encoding)
 

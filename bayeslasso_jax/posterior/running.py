@@ -11,7 +11,7 @@ from jax import Array
 
 from bayeslasso_jax.designs.sparse import SMALL_SPARSE
 from bayeslasso_jax.inputs import checks
-from bayeslasso_jax.numerics import precision
+from bayeslasso_jax.numerics import placement, precision
 from bayeslasso_jax.numerics.arrays import xp
 from bayeslasso_jax.numerics.programs import compiled, portable
 from bayeslasso_jax.numerics.status import Status, raise_on_failure
@@ -21,6 +21,7 @@ from bayeslasso_jax.posterior.density.target import Target, prepare
 from bayeslasso_jax.posterior.density.whitening import NEEDS_GIBBS
 from bayeslasso_jax.posterior.gibbs.indicators import room_beside_sparse
 from bayeslasso_jax.posterior.gibbs.strategies import read_strategy
+from bayeslasso_jax.posterior.questions import nested
 from bayeslasso_jax.posterior.questions.on_host import host_matrix
 from bayeslasso_jax.posterior.result import Model, Posterior
 from bayeslasso_jax.posterior.sampling import driver
@@ -36,6 +37,15 @@ class Lengths(NamedTuple):
     num_warmup: int
     num_samples: int
     thin: int | None
+
+    @classmethod
+    def read(cls, *given: Any) -> "Lengths":
+        for name, value, least in zip(cls._fields, given, (1, 0, 1, 1), strict=True):
+            checks.require_count(name, 1 if value is None and name == "thin" else value, least)
+        return cls(*given)
+
+    def thinning(self, kind: Method, request: Request) -> int:
+        return self.thin or kind.default_thin(request.family, request.prior)
 
 
 def refit(posterior: Posterior, num_samples: int, kept: np.ndarray) -> Posterior:
@@ -70,8 +80,8 @@ def run(
     progress: bool | None,
     least_rows: int = 0,
 ) -> Posterior:
-    (n, p), (num_chains, num_warmup, num_samples, thin) = request.data.X.shape, lengths
-    thin = thin or kind.default_thin(request.family, request.prior)
+    (n, p), (num_chains, num_warmup, num_samples, _) = request.data.X.shape, lengths
+    thin = lengths.thinning(kind, request)
     # A sparse prior's chain also holds a whitened copy of X, and rows of XᵀX.
     held = (
         2
@@ -81,7 +91,19 @@ def run(
     )
     working = num_chains * (4 * kind.side(n, p) ** 2 + held)
     driver.require_room(num_chains * num_samples, (1 + keep_local_scales) * p + 4, working)
+    chains, model = start(key, request, kind, num_chains, keep_local_scales, least_rows)
+    chains, record = driver.run(chains, model.coordinates, num_warmup, num_samples, thin, progress)
+    return _collect(model, chains, record, names, thin)
 
+
+def start(
+    key: Array,
+    request: Request,
+    kind: Method,
+    num_chains: int,
+    keep_local_scales: bool,
+    least_rows: int = 0,
+) -> tuple[driver.Chains, Model]:
     target, coordinates, resolved = prepare(request)
     arguments = key, kind, kind.prepare(target, least_rows)
     options = {
@@ -92,9 +114,7 @@ def run(
     # On a first call, the chains' program compiles beside the one that starts them.
     if (shapes := _start.prepare(*arguments, **options)) is not None:
         driver.prepare(shapes)
-    chains = _start(*arguments, **options)
-    chains, record = driver.run(chains, coordinates, num_warmup, num_samples, thin, progress)
-    return _collect(Model(request, resolved, coordinates), chains, record, names, thin)
+    return _start(*arguments, **options), Model(request, resolved, coordinates)
 
 
 def read_method(
@@ -138,9 +158,11 @@ def _start(
     keep_local_scales: bool,
 ) -> driver.Chains:
     sampler, keys = method.build(target), jax.random.split(key, (2, num_chains))
-    ranks = jnp.arange(num_chains)
-    starts, survey = choose_starts(*method.pilot(target), default_scale, keys[1], ranks)
-    starts = jax.vmap(method.settle, (None, 0, 0))(target, keys[1], starts)
+    ranks = jnp.arange(count := nested.count_starts(num_chains))
+    starts, survey = choose_starts(*method.pilot(target), default_scale, keys[1, :count], ranks)
+    starts = jax.vmap(method.settle, (None, 0, 0))(target, keys[1, :count], starts)
+    if count < num_chains:
+        starts = jax.tree.map(lambda x: x[np.arange(num_chains) % count], starts)
     states = jax.vmap(sampler.start)(keys[1], starts)
     recording = driver.Recording(method.block(target), keep_local_scales)
     return driver.Chains(sampler, recording, keys[0], states, jnp.int32(0), survey)
@@ -156,10 +178,20 @@ def resume(posterior: Posterior, num_samples: int, progress: bool | None) -> Pos
     # The chains go on in the precision in which they began.
     float64 = posterior.shifted_intercept.dtype == np.float64
     direct = float64 and precision.is_direct(posterior)
-    with precision.direct_call() if direct else jax.enable_x64(float64):
+    is_large = placement.is_large(math.prod(model.data.X.shape), count)
+    with (
+        precision.direct_call(posterior.chains, is_large)
+        if direct
+        else jax.enable_x64(float64) as placed
+    ):
         driver.require_room(count * (length + num_samples), (1 + kept) * p + 4, 0)
         chains, new = driver.run(
-            posterior.chains, model.coordinates, 0, num_samples, thin, progress
+            placed if direct else posterior.chains,
+            model.coordinates,
+            0,
+            num_samples,
+            thin,
+            progress,
         )
         whole: dict[str, Any] = {name: posterior.unrounded(name) for name in posterior.remainders}
         old = driver.Record(*(whole.get(name, getattr(posterior, name)) for name in new._fields))
@@ -207,7 +239,11 @@ def _conclude(
     x_shift: Array, y_shift: Array, chains: driver.Chains, coef: Array, shifted: Array
 ) -> tuple[Array, Array]:
     intercept = shifted + y_shift - coef @ x_shift
-    failed = xp.any(chains.sampler.failed(chains.states)) | ~xp.all(xp.isfinite(intercept))
+    return status_of(chains, intercept), intercept
+
+
+def status_of(chains: driver.Chains, figures: Array) -> Array:
+    failed = xp.any(chains.sampler.failed(chains.states)) | ~xp.all(xp.isfinite(figures))
     status = xp.where(failed, Status.FACTORISATION_FAILED.value, Status.OK.value)
     status = xp.where(chains.sampler.target.status == 0, status, chains.sampler.target.status)
-    return status.astype(xp.int32), intercept
+    return status.astype(xp.int32)

@@ -14,6 +14,7 @@ from bayeslasso_jax import priors
 from bayeslasso_jax.mode.cross_validation import CrossValidation, cross_validate
 from bayeslasso_jax.numerics.status import NotMixedWarning, NumericalError
 from bayeslasso_jax.posterior import Posterior, sample
+from bayeslasso_jax.posterior.questions.nested import count_starts
 from bayeslasso_jax.posterior.questions.selection import Selection
 from bayeslasso_jax.posterior.questions.summary import MAX_R_HAT, MIN_ESS_PER_CHAIN, Summary
 from bayeslasso_jax.report.performance import Performance, held_out_performance
@@ -211,7 +212,9 @@ def _run_until_mixed(
     for _ in range(_DOUBLINGS if settings.draws is None else 0):
         ess = np.fmin(summary.ess_bulk, summary.ess_tail)
         # Not ``mixed``, which also counts divergences: more draws would not cure those.
-        if not np.any((summary.r_hat > MAX_R_HAT) | (ess < MIN_ESS_PER_CHAIN * settings.chains)):
+        if not np.any(
+            (summary.r_hat > MAX_R_HAT) | (ess < MIN_ESS_PER_CHAIN * count_starts(settings.chains))
+        ):
             break
         if 2 * posterior.coef.nbytes > _MOST_BYTES_UNASKED:
             notes.append("The chains were not run for longer, since the draws are already large.")

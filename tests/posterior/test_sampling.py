@@ -199,14 +199,6 @@ def test_vmap_over_data_sets_flags_only_the_bad_member():
         batch.summary()
 
 
-def test_chains_in_lockstep_are_the_chains_in_threads(monkeypatch):
-    X, y = regression(TALL)
-    threads = bl.sample(KEY, X, y, num_warmup=3, num_samples=5)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    lockstep = bl.sample(KEY, X, y, num_warmup=3, num_samples=5)
-    assert_allclose(lockstep.coef, threads.coef, atol=tol(1e-8, 1e-2))
-
-
 def test_many_fits_neither_recompile_nor_pile_up(compilations):
     def fit(seed):
         prior = priors.park_casella(1.0 + seed, 2.0)

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.families.losses import Hessian
 from bayeslasso_jax.mode import steps
 from bayeslasso_jax.mode.lockstep.systems import Curvature, longest_tau
 from bayeslasso_jax.mode.newton.regulariser import Face, Regulariser
@@ -46,6 +47,11 @@ class Member(NamedTuple):
         own = self.regulariser
         return jnp.max(abs(own.step(coef, gradient) - coef) * (1 / own.metric + own.ridge))
 
+    def is_exact(self, coef: Array, error: Array, hessian: Hessian) -> Array:
+        """``rounding`` is a bound, and in float32 the digits that it gives away matter."""
+        roundings = 4 if coef.dtype == jnp.float64 else 0.1
+        return error <= roundings * self.rounding(coef) * self.problem.damping(hessian)
+
     def rounding(self, coef: Array) -> Array:
         return self.problem.rounding(coef, jnp.zeros_like(self.lam))
 
@@ -71,7 +77,8 @@ def start(member: Member, coef: Array, valid: Array) -> State:
     gradient, zero = member.gradient(coef), jnp.int32(0)
     error, tau = member.error(coef, gradient), jnp.full_like(member.lam, _FIRST_TAU)
     active = _count_active(member, coef, gradient, tau)
-    going = valid & ~(error <= member.rounding(coef))
+    hessian = member.problem.loss.hessian(member.problem.design.times(coef))
+    going = valid & ~member.is_exact(coef, error, hessian)
     return State(
         coef, gradient, coef, tau, coef, error, active, zero, zero, jnp.bool_(False), going
     )
@@ -140,9 +147,9 @@ def turn(system_of: Callable[[Curvature], System], member: Member, state: State)
     if not problem.family.is_least_squares:
         flat = step.eta @ hessian.times(step.eta) < eps**0.45 * problem.null_objective
         unbounded = flat & steps.is_unbounded(problem, own.thresholds, own.ridge, step)
-    stalled = (state.error <= 16 * rounding) & ~(error < 0.9 * state.error)
+    stalled = close & (state.error <= 16 * rounding) & ~(error < 0.9 * state.error)
     setbacks, turns = state.setbacks + stalled, state.turns + 1
-    exact = error <= 4 * rounding * problem.damping(hessian)
+    exact = member.is_exact(guess, error, hessian)
     going = ~exact & ~unbounded & (setbacks < _MOST_SETBACKS) & (turns < _MOST_TURNS)
     best = select(error < state.error, (guess, error), (state.best, state.error))
     active = _count_active(member, centre, gradient, tau)

@@ -1,6 +1,8 @@
 """Every λ at once, in stages: small systems for all, exact ones for the rest, then the last few."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,8 +17,10 @@ from bayeslasso_jax.mode.lockstep import constant, iteration, systems
 from bayeslasso_jax.mode.lockstep.iteration import Member, State
 from bayeslasso_jax.mode.newton.solver import Newton
 from bayeslasso_jax.mode.newton.systems import System
-from bayeslasso_jax.mode.problem import Problem
-from bayeslasso_jax.mode.solver import Rows, Run, Solver
+from bayeslasso_jax.mode.problem import Problem, Units
+from bayeslasso_jax.mode.sequential import audit
+from bayeslasso_jax.mode.sequential.solver import Sequential
+from bayeslasso_jax.mode.solver import Parameters, Rows, Run, Solver
 from bayeslasso_jax.numerics import placement, pools
 from bayeslasso_jax.numerics.arrays import uses_numpy
 from bayeslasso_jax.numerics.programs import compiled
@@ -32,7 +36,7 @@ _PATIENCE = 50
 
 
 class Lockstep(Newton):
-    """It differentiates and audits a solution as ``Newton`` does, but with its own systems."""
+    """It differentiates a solution as ``Newton`` does, but with its own systems."""
 
     takes_batches = True
 
@@ -46,6 +50,12 @@ class Lockstep(Newton):
         self, problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False
     ) -> Rows:
         return _solve(problem, lams, l2, init)
+
+    def float32_gaps(self, parameters: Parameters, units: Units, rows: Rows) -> Array:
+        problem = parameters[0]
+        if not Sequential().takes(problem.penalty, problem.design):
+            return super().float32_gaps(parameters, units, rows)
+        return audit.gaps(parameters, units, rows, _for_those_that_need_it)
 
     def system(self, problem: Problem, eta: Array) -> System:
         hessian = problem.loss.hessian(eta)
@@ -67,7 +77,7 @@ class ByPlatform(Lockstep):
 @compiled("dense")
 def _solve_where_compiled(problem: Problem, *rest: Array, dense: bool) -> Rows:
     def on_cpu(problem: Problem, *rest: Array) -> Rows:
-        solver = problem.solver.on_cpu  # type: ignore[attr-defined]
+        solver = problem.solver.on_cpu
         with placement.on_cpu():
             return solver.path(problem._replace(solver=solver), *rest, dense)
 
@@ -88,7 +98,9 @@ def _solve(problem: Problem, lams: Array, l2: Array, init: Array) -> Rows:
     def at(lam: Array, l2: Array) -> runs.Certified:
         member = Member(solved, gram, lam, l2)
         state = pools.run(stages, member, iteration.start(member, coef, valid))
-        found, intercept = iteration.finish(member, state), jnp.zeros_like(lam)
+        found = iteration.finish(member, state)
+        # Not a constant: JAX cannot transpose a tangent that is batched where its value is not.
+        intercept = 0 * found[0]
         if has_intercept:
             found, intercept = found[:-1], found[-1] * problem.mass**-0.5
         run = Run(found[None], intercept[None], state.unbounded[None])
@@ -100,6 +112,20 @@ def _solve(problem: Problem, lams: Array, l2: Array, init: Array) -> Rows:
     return Rows(
         rows.coef, rows.intercept, rows.gap, jnp.where(valid, verdict, status).astype(jnp.int32)
     )
+
+
+def _for_those_that_need_it(tighten: Callable[..., Array]) -> Callable[..., Array]:
+    """The last two arguments of ``tighten`` are a gap, and whether it is loose."""
+
+    def step(given: tuple, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return tighten(*given, *state), jnp.bool_(False)
+
+    def run(problem: Problem, *rest: Any) -> Array:
+        most = max(_MOST_NUMBERS // (4 * math.prod(problem.design.shape)), 1)
+        stage = pools.Stage(lambda _, state: state[1], step, most, share=1 / 4)
+        return pools.run([stage], (problem, *rest[:-2]), rest[-2:])[0]
+
+    return run
 
 
 def _constant_gram(problem: Problem) -> Array | None:
@@ -128,7 +154,7 @@ def _stages(design: Design, is_diagonal: bool) -> list[pools.Stage]:
         stages.append(
             stage(size, system_of, (side + 2 * size) * size + 8 * p)._replace(leaves=1 / 8)
         )
-    system_of = functools.partial(systems.for_any_face, is_diagonal=is_diagonal)
-    exact = stage(p, system_of, 4 * side**2 * (not design.is_sparse) + 8 * (n + p))
+    any_face = functools.partial(systems.for_any_face, is_diagonal=is_diagonal)
+    exact = stage(p, any_face, 4 * side**2 * (not design.is_sparse) + 8 * (n + p))
     last = exact._replace(wants=lambda _, state: state.going, share=1 / 16)
     return [*stages, exact._replace(share=1 / 2 if stages else 1, leaves=1 / 16), last]

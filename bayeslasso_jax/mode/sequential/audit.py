@@ -9,6 +9,8 @@ the solution is tried first. Where that bound is loose, the residual is moved by
 support, which cancel the error that rounding the coefficients leaves in the gradient.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -19,9 +21,8 @@ from jax import Array, lax
 from bayeslasso_jax.families.losses import Hessian
 from bayeslasso_jax.mode.problem import Problem, Units
 from bayeslasso_jax.mode.sequential.hessian import solve_on_support, support_rank
-from bayeslasso_jax.mode.solver import Rows
+from bayeslasso_jax.mode.solver import Parameters, Rows
 from bayeslasso_jax.numerics.status import Status
-from bayeslasso_jax.numerics.tracing import one_at_a_time_on_cpu
 
 _NEARLY_FREE = 300
 """A threshold under this many errors of the gradient is too small to scale the residual to."""
@@ -52,19 +53,28 @@ class _Dual(NamedTuple):
     """What rounding has left of the gradient in the intercept, over the root of its curvature."""
 
 
-def gap(problem: Problem, units: Units, lam: Array, l2: Array, row: Rows) -> Array:
+def gaps(parameters: Parameters, units: Units, rows: Rows, schedule: Callable) -> Array:
+    """``schedule`` says how a batch runs the tightening, which only some of its members need."""
+    problem, lams, l2 = parameters
+    each = jax.vmap(functools.partial(_gap, schedule(_tighten), problem, units))
+    return each(lams, jnp.broadcast_to(l2, lams.shape), rows)
+
+
+def _gap(
+    tighten: Callable, problem: Problem, units: Units, lam: Array, l2: Array, row: Rows
+) -> Array:
     point = _point(problem, units, lam, l2, row.coef, row.intercept)
     dual = _dual(problem, point, jnp.zeros_like(row.coef))
     first = _bound(problem, point, dual, jnp.zeros(len(row.coef), bool), jnp.zeros(()))
     loose = (row.status == Status.OK.value) & ~(first <= problem.tol * problem.null_objective)
     rank = support_rank(problem, lam, row.coef)
-    return one_at_a_time_on_cpu(_tighten)(problem, point, dual, rank, first, loose)
+    return tighten(problem, point, dual, rank, first, loose)
 
 
 def _point(
     problem: Problem, units: Units, lam: Array, l2: Array, coef: Array, intercept: Array
 ) -> _Point:
-    loss, weights, eps = problem.loss, problem.weights, jnp.finfo(coef.dtype).eps
+    loss, weights, eps = problem.loss, problem.weights, problem.epsilon
     eta, root = problem.linear_predictor(coef, intercept), jnp.sqrt(problem.mass)
     thresholds, ridge = problem.thresholds(lam), l2 * problem.ridge
     # The data were rounded before they were centred, and again as they were measured from their

@@ -2,8 +2,6 @@
 
 import math
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from bayeslasso_jax.designs import Design
@@ -22,6 +20,7 @@ from bayeslasso_jax.mode.solver import (
 from bayeslasso_jax.mode.working_set import OnWorkingSets
 from bayeslasso_jax.numerics.arrays import uses_numpy
 from bayeslasso_jax.numerics.programs import padded_size
+from bayeslasso_jax.numerics.tracing import one_at_a_time_on_cpu
 from bayeslasso_jax.penalties import L1, Penalty
 
 
@@ -76,9 +75,7 @@ class Sequential(OnWorkingSets):
         return runs.newton_run(*parameters, span, coef, intercept, use_dual=dual)
 
     def float32_gaps(self, parameters: Parameters, units: Units, rows: Rows) -> Array:
-        problem, lams, l2 = parameters
-        each = jax.vmap(audit.gap, (None, None, 0, 0, 0))
-        return each(problem, units, lams, jnp.broadcast_to(l2, lams.shape), rows)
+        return audit.gaps(parameters, units, rows, one_at_a_time_on_cpu)
 
     def tangents(
         self, parameters: Parameters, changes: Parameters, coef: Array, intercept: Array

@@ -12,15 +12,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.numerics.pytrees import static
 from bayeslasso_jax.posterior.density.target import Length, Target
 from bayeslasso_jax.posterior.gibbs import moves, scales
 from bayeslasso_jax.posterior.gibbs.approximation import Approximation, Point, loss_of
+from bayeslasso_jax.posterior.gibbs.fixed_work import is_deferring, repeat
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
 from bayeslasso_jax.posterior.gibbs.systems import Factor, Form, GramForm
 from bayeslasso_jax.posterior.gibbs.update import Sweep, Update
 
-_MOST_KICKS, _TARGET_ACCEPTANCE = 24, 0.8
+_MOST_KICKS, _KICKS_IN_LOCKSTEP, _TARGET_ACCEPTANCE = 24, 8, 0.8
 _MOST_NEWTON_STEPS, _HALVINGS = 30, 40
 EARLY = 40
 """Sweeps of the warm-up during which the chain may still be far from where it will settle."""
@@ -109,7 +111,8 @@ class Corrected(Update):
         )
         if self.moves_scale and target.prior.learns_scale:
             shift = own.scale_step * randoms["scale"].moves.at(0).stride()
-            at, taken = _carry(sweep, near, law, mean, at, eta, shift, randoms["scale"])
+            at, taken, deferred = _carry(sweep, near, law, mean, at, eta, shift, randoms["scale"])
+            sweep = sweep._replace(failed=sweep.failed | deferred)
             sweep = sweep._replace(scales=sweep.scales.shifted(jnp.where(taken, shift, 0), 0))
             own = own._replace(scale_step=moves.adapt(own.scale_step, taken, rate))
         sound = law.factor.sound & jnp.isfinite(mean.dot(mean))
@@ -121,6 +124,9 @@ class Corrected(Update):
         due = jnp.where(
             early, (sweep.iteration % 4 == 0) & (not self.patient), sweep.iteration % 25 == 0
         )
+        due = first | (due & (sweep.adaptation_rate > 0))
+        if is_deferring():
+            return sweep._replace(failed=sweep.failed | due), own
         spread = sweep.spread() if extra is None else jnp.sqrt(sweep.spread() ** 2 + extra)
 
         def renew(state: tuple) -> tuple:
@@ -142,7 +148,7 @@ class Corrected(Update):
             return target.basis @ gamma, jnp.zeros_like(sweep.theta), gamma
 
         start = lax.cond(first, from_the_null, lambda: (own.mean_eta, sweep.theta, sweep.gamma))
-        state: tuple = own.approximation, *start, 0, first | (due & (sweep.adaptation_rate > 0))
+        state: tuple = own.approximation, *start, 0, due
         near, centre, theta, gamma, _, _ = lax.while_loop(lambda state: state[-1], renew, state)
         return sweep._replace(theta=theta, gamma=gamma), own._replace(
             approximation=near, mean_eta=centre
@@ -193,7 +199,8 @@ def _trajectory(
     by_column, by_row, of_g = randoms.normals
     length, jitter, coin = randoms.uniforms[0]
     total, angle = math.pi * (0.4 + 0.2 * length), angle * (0.6 + 0.4 * jitter)
-    count = jnp.minimum(jnp.ceil(total / angle), _MOST_KICKS)
+    most = _KICKS_IN_LOCKSTEP if runs_in_lockstep() else _MOST_KICKS
+    count = jnp.minimum(jnp.ceil(total / angle), most)
     angle = jnp.minimum(total / count, angle)
     cos, sin = jnp.cos(angle / 2), jnp.sin(angle / 2)
 
@@ -210,7 +217,7 @@ def _trajectory(
 
     velocity = Point(law.deviation(target.masked(by_column, 0), by_row), of_g)
     state = start.plus(-1, mean), velocity, jnp.zeros_like(angle)
-    away, _, work = lax.fori_loop(jnp.int32(0), count.astype(jnp.int32), advance, state)
+    away, _, work = repeat(count.astype(jnp.int32), most, advance, state)
     end = mean.plus(1, away)
     old, new = near.eta(target, start), near.eta(target, end)
     chance = jnp.nan_to_num(
@@ -229,7 +236,7 @@ def _carry(
     eta: Array,
     shift: Array,
     randoms: Randoms,
-) -> tuple[Point, Array]:
+) -> tuple[Point, Array, Array]:
     """Move log(scale) by ``shift``, and θ to where the same random numbers would then have put it.
 
     Were the approximation exact, this would be a move of the scale with θ integrated out.
@@ -255,4 +262,4 @@ def _carry(
     )
     gain += scales.hyperprior_ratio(target.prior, sweep.scales, shift)
     taken = randoms.moves.at(0).accepts(gain) & other.factor.sound
-    return choose(taken, new, at), taken
+    return choose(taken, new, at), taken, other.factor.is_deferred

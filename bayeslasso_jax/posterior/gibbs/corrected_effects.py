@@ -48,6 +48,7 @@ def update(
     if spread is not None:
         form, one = KernelForm(near.system, spread), jnp.ones(())
         factor = form.factorise(one)
+        sweep = sweep._replace(failed=sweep.failed | factor.is_deferred)
         white = linalg.solve_lower(factor.lower, jnp.eye(len(root))) @ root
         cross = cross - (white @ (spread**2 * cross)) @ white
     included, values = _reversibly(

@@ -72,6 +72,7 @@ def move_collapsed(
     taken = (
         variates.accepts(gain + _prior_ratio(now.log_groups[group], shift)) & factors.sound.all()
     )
+    sweep = sweep._replace(failed=sweep.failed | factors.is_deferred)
     return sweep._replace(scales=select(taken, new, now)), forms[0].or_else(forms[1], taken)
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.posterior.gibbs.fixed_work import repeat
+
 LogRatio = Callable[[Array], Array]
 """The change in the log-density for a given shift from the current point."""
 
@@ -49,7 +51,8 @@ def random_walks(
         shift, height = jnp.where(accepted, proposal, shift), jnp.where(accepted, reached, height)
         return shift, height, taken + accepted
 
-    shift, _, taken = lax.fori_loop(0, count, walk, (jnp.zeros_like(step),) * 3)
+    start: tuple[Array, ...] = (jnp.zeros_like(step),) * 3
+    shift, _, taken = repeat(count, len(variates.normal), walk, start)
     return shift, taken / count
 
 

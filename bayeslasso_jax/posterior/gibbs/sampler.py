@@ -33,6 +33,8 @@ class GibbsSampler(Sampler):
     updates: list[Update]
     num_warmup: Array
 
+    can_defer = True
+
     @classmethod
     def build(cls, target: Target, strategy: Strategy, num_warmup: Any) -> "GibbsSampler":
         """``target`` has been through ``compress``."""

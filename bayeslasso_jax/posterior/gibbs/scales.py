@@ -4,11 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from bayeslasso_jax.numerics.pytrees import static
 from bayeslasso_jax.posterior.density.target import Target
 from bayeslasso_jax.posterior.gibbs import moves
+from bayeslasso_jax.posterior.gibbs.fixed_work import is_deferring, repeat
 from bayeslasso_jax.posterior.gibbs.moves import Variates
 from bayeslasso_jax.posterior.gibbs.randoms import Needs, Randoms
 from bayeslasso_jax.posterior.gibbs.systems import Factor, Form
@@ -78,6 +79,9 @@ def collapse(
             + _taper_ratio(target, now, sigma_shift)
         )
         accepted = own.accepts(log_ratio) & ~first
+        if is_deferring():
+            # A factor that needs QR is taken and kept, so that the sweep fails and is run again.
+            accepted = (accepted | ~proposal.sound) & factor.sound
         moved = (now.shifted(scale_shift, sigma_shift), proposal, log_stretch + shift)
         state = jax.tree.map(lambda a, b: jnp.where(accepted | first, a, b), moved, state)
         return state, carry[1] + accepted
@@ -85,8 +89,8 @@ def collapse(
     # The current point goes through the same loop, so that the factorisation is compiled once.
     zero = jnp.zeros_like(start.log_sigma)
     blank = jax.tree.map(lambda s: jnp.ones(s.shape, s.dtype), jax.eval_shape(form.factorise, zero))
-    (now, factor, log_stretch), taken = lax.fori_loop(
-        0, count + 1, attempt, ((start, blank, zero), zero)
+    (now, factor, log_stretch), taken = repeat(
+        count + 1, len(variates.normal) - 1, attempt, ((start, blank, zero), zero)
     )
     return now, factor, jnp.exp(log_stretch), taken
 

@@ -11,11 +11,12 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.designs import projected
 from bayeslasso_jax.numerics import linalg
 from bayeslasso_jax.numerics.arrays import first_true, rows_at
-from bayeslasso_jax.numerics.placement import runs_in_lockstep
 from bayeslasso_jax.posterior.density.target import Length, Target
+from bayeslasso_jax.posterior.gibbs.fixed_work import is_deferring
 
 _PIECE = 512
 _MOST_PRODUCTS = 4000
@@ -53,6 +54,11 @@ class Factor(NamedTuple):
     sound: Array
     by_qr: Array
 
+    @property
+    def is_deferred(self) -> Array:
+        """Whether it needs a QR that has been put off."""
+        return jnp.any(~self.sound & ~self.by_qr)
+
 
 def _by_cholesky(matrix: Array) -> tuple[Array, Array]:
     """The lower factor of I + matrix, and whether it is sound."""
@@ -80,6 +86,8 @@ def _factor(lower: Array, whitened: Array, misfit: Array, sound: Array, by_qr: b
 
 def _unless_sound(factor: Factor, again: Callable[[Factor], Factor]) -> Factor:
     """A loop that runs at most once, because under ``vmap`` a branch would always be taken."""
+    if is_deferring():
+        return factor
     return lax.while_loop(lambda factor: ~factor.sound & ~factor.by_qr, again, factor)
 
 
@@ -205,7 +213,8 @@ class KernelForm(Form):
             return theta + spread**2 * (weights @ Z), noise + weights
 
         from_prior = sigma * spread * normals[0], sigma * normals[1]
-        return lax.fori_loop(0, jnp.where(factor.by_qr, 3, 1), correct, from_prior)[0]
+        count = 1 if is_deferring() else jnp.where(factor.by_qr, 3, 1)
+        return lax.fori_loop(0, count, correct, from_prior)[0]
 
     def solve(self, factor: Factor, stretch: Array, vector: Array) -> Array:
         Z, spread = self.system.Z, self.stretched(stretch)
@@ -233,6 +242,8 @@ def _kernel(Z: Array, spread: Array) -> Array:
 def _sparse_kernel(Z: Array, variances: Array) -> Array:
     """Z diag(variances) Zᵀ, if few of them are not zero."""
     n, p = Z.shape
+    if runs_in_lockstep():
+        return _kernel(Z, jnp.sqrt(variances))
 
     def following(j: Any) -> Array:
         return first_true((variances > 0) & (jnp.arange(p) > j))

@@ -13,6 +13,7 @@ from scipy.fft import next_fast_len
 from scipy.special import ndtri
 
 from bayeslasso_jax.numerics import cores
+from bayeslasso_jax.posterior.questions import nested
 
 MIN_DRAWS = 8
 _NUMBERS_PER_BLOCK = 2**17
@@ -33,8 +34,11 @@ def mixing(draws: np.ndarray) -> Mixing:
     """The rank-normalised split R-hat, and the effective sample sizes of the bulk and the tails.
 
     All are NaN for a quantity that is constant or not finite, and for chains of fewer than
-    ``MIN_DRAWS``. A single chain gets the R-hat of its two halves.
+    ``MIN_DRAWS``. A single chain gets the R-hat of its two halves. Many short chains get the
+    ``nested`` ones.
     """
+    if nested.applies(*draws.shape[1:]):
+        return Mixing(*in_blocks(_nested_mixing, draws))
     if draws.shape[2] < MIN_DRAWS:
         return Mixing(*np.full((3, len(draws)), np.nan))
     return Mixing(*in_blocks(_mixing, draws))
@@ -82,8 +86,19 @@ def _mixing(block: np.ndarray) -> np.ndarray:
     if chains == 1:
         scores, folded = _rank_normalise(_split(block[..., length % 2 :].reshape(count, 2, -1)))
     r_hat = np.fmax(_r_hat(scores), _r_hat(folded))
+    return _unless_constant(block, [r_hat, bulk, tail])
+
+
+def _nested_mixing(block: np.ndarray) -> np.ndarray:
+    scores, folded = _rank_normalise(block)
+    tails = (nested.ess(1.0 * (block <= end[:, None, None])) for end in quantiles(block, _TAILS))
+    r_hat = np.fmax(nested.r_hat(scores), nested.r_hat(folded))
+    return _unless_constant(block, [r_hat, nested.ess(scores), np.minimum(*tails)])
+
+
+def _unless_constant(block: np.ndarray, figures: list[np.ndarray]) -> np.ndarray:
     span = np.ptp(block, axis=(1, 2))
-    return np.where((span > 0) & (span < np.inf), [r_hat, bulk, tail], np.nan)
+    return np.where((span > 0) & (span < np.inf), figures, np.nan)
 
 
 def _split(block: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeslasso_jax.posterior.questions import diagnostics
+from bayeslasso_jax.posterior.questions import diagnostics, nested
 from bayeslasso_jax.posterior.questions.draws import interval_ends
 
 MAX_R_HAT = 1.01
@@ -157,7 +157,9 @@ def summarise(names: tuple[str, ...], draws: np.ndarray, trouble: Trouble, prob:
         return np.array([*moments, *diagnostics.quantiles(block, ends), *diagnostics.mixing(block)])
 
     mean, sd, lower, upper, r_hat, bulk, tail = diagnostics.in_blocks(columns, draws)
-    slow = tuple(_mixing_problems(names, r_hat, np.fmin(bulk, tail), draws.shape[1]))
+    slow = tuple(
+        _mixing_problems(names, r_hat, np.fmin(bulk, tail), nested.count_starts(draws.shape[1]))
+    )
     other = tuple(_sampler_problems(trouble, bool(slow)))
     return Summary(names, mean, sd, lower, upper, r_hat, bulk, tail, prob, slow, other)
 

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
@@ -39,6 +39,9 @@ Transition = Callable[[Any, Any, Array], Any]
 
 class Sampler(Pytree, abc.ABC):
     target: Target
+
+    can_defer: ClassVar[bool] = False
+    """Whether its sweeps know of ``fixed_work.deferring``."""
 
     @abc.abstractmethod
     def start(self, key: Array, start: Start) -> Any:

@@ -4,25 +4,29 @@ The random numbers of a sweep depend only on the chain's key and the sweep's num
 resuming and the size of the blocks do not change a chain.
 """
 
+import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayeslasso_jax.numerics import arrays, cores, memory, placement, precision
-from bayeslasso_jax.numerics.placement import runs_in_lockstep
+from bayeslasso_jax.brownian.device import current_device, runs_in_lockstep
+from bayeslasso_jax.numerics import arrays, cores, memory, precision
 from bayeslasso_jax.numerics.programs import compiled
 from bayeslasso_jax.numerics.progress import progress_bar
 from bayeslasso_jax.numerics.pytrees import Pytree, static
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.posterior.density.target import Coordinates
+from bayeslasso_jax.posterior.gibbs import fixed_work
 from bayeslasso_jax.posterior.sampling.chain import Draw, Sampler
 from bayeslasso_jax.posterior.sampling.starts import Survey
+
+K = TypeVar("K")
 
 
 class Record(NamedTuple):
@@ -56,7 +60,7 @@ class Chains(NamedTuple):
 
 def require_room(draws: int, width: int, working: int) -> None:
     """Refuse a run whose ``draws`` of ``width`` numbers, plus ``working`` numbers, cannot fit."""
-    stats = placement.current().memory_stats() if runs_in_lockstep() else None
+    stats = current_device().memory_stats() if runs_in_lockstep() else None
     available = min(memory.available_bytes(), (stats or {}).get("bytes_limit", np.inf))
     itemsize = precision.float_dtype().itemsize
     # The draws exist twice while they move from the host's buffer to JAX's; rounding adds a copy.
@@ -96,7 +100,7 @@ def _advance(
     shapes = jax.eval_shape(report, state)
     blank = jax.tree.map(lambda s: jnp.zeros((recording.block, *s.shape), s.dtype), shapes)
     count = jnp.minimum(stop - first, recording.block)
-    state, draws = lax.fori_loop(jnp.zeros_like(count), count, step, (state, blank))
+    state, draws = fixed_work.repeat(count, recording.block, step, (state, blank))
     return state, draws, sampler.failed(state)
 
 
@@ -114,7 +118,19 @@ def _advance_one(
 
 @compiled()
 def _advance_all(*args: Any) -> tuple[Any, Draw, Array]:
-    return jax.vmap(_advance, (None, None, 0, 0, None, None))(*args)
+    each, sampler = jax.vmap(_advance, (None, None, 0, 0, None, None)), args[0]
+    if not (runs_in_lockstep() and sampler.can_defer):
+        return each(*args)
+    with fixed_work.deferring():
+        result = each(*args)
+
+    def again(state: tuple[Any, Array]) -> tuple[Any, Array]:
+        # The first sweep's number depends on the loop's state, so that XLA cannot hoist the block.
+        return each(*args[:4], jnp.where(state[1], args[4], 0), args[5]), jnp.bool_(False)
+
+    due = jnp.any(result[2] & ~sampler.failed(args[3]))
+    # A loop that runs at most once, because under vmap a branch would always be taken.
+    return lax.while_loop(lambda state: state[1], again, (result, due))[0]
 
 
 def _restore(coordinates: Coordinates, draws: Draw) -> Record:
@@ -150,8 +166,8 @@ def run(
         states, record = _run_traced(chains, coordinates, **sizes)
         return chains._replace(states=states, iteration=chains.iteration + total), record
     with progress_bar(total * len(chains.keys), "sweep", progress) as bar:
-        host = precision.on_host(coordinates)
-        states, record = _run_eager(chains, host, skip, num_samples, thin, bar.update)
+        eager = _run_on_device if runs_in_lockstep() else _run_in_threads
+        states, record = eager(chains, coordinates, skip, num_samples, thin, bar.update)
     return chains._replace(states=states, iteration=np.int32(int(chains.iteration) + total)), record
 
 
@@ -161,30 +177,77 @@ def _slots(sweeps: Any, skip: int, num_samples: int, thin: int) -> tuple[Any, An
     return slot, (slot >= 0) & (slot < num_samples) & (phase == thin - 1)
 
 
-@compiled("skip", "num_samples", "thin")
-def _run_traced(
-    chains: Chains, coordinates: Coordinates, *, skip: int, num_samples: int, thin: int
-) -> tuple[Any, Record]:
-    total, block, origin = skip + num_samples * thin, chains.recording.block, chains.iteration
+def _block(
+    chains: Chains, coordinates: Coordinates, offset: Any, skip: int, num_samples: int, thin: int
+) -> tuple[Any, Record, Array, Array]:
+    """The states after one block, its draws, and their ``_slots``."""
+    first, stop = chains.iteration + offset, chains.iteration + skip + num_samples * thin
+    states, draws, _ = _advance_all(*chains[:4], first, stop)
+    sweeps = offset + jnp.arange(chains.recording.block)
+    return states, _restore(coordinates, draws), *_slots(sweeps, skip, num_samples, thin)
 
-    def advance(states: Any, offset: Array) -> tuple[Any, Record]:
-        states, draws, _ = _advance_all(*chains[:3], states, origin + offset, origin + total)
-        return states, _restore(coordinates, draws)
+
+def fold_blocks(
+    chains: Chains, coordinates: Coordinates, add: Callable[..., K], kept: K, **sizes: Any
+) -> tuple[Any, K]:
+    """Under a trace, ``add`` each block's draws and their ``_slots`` to what is ``kept``."""
 
     def step(carry: tuple, offset: Array) -> tuple[tuple, None]:
-        states, rows = advance(carry[0], offset)
-        slot, kept = _slots(offset + jnp.arange(block), skip, num_samples, thin)
-        slot = jnp.where(kept, slot, num_samples)
-        record = jax.tree.map(lambda a, b: a.at[:, slot].set(b, mode="drop"), carry[1], rows)
-        return (states, record), None
+        states, *found = _block(chains._replace(states=carry[0]), coordinates, offset, **sizes)
+        return (states, add(carry[1], *found)), None
 
-    offsets = jnp.arange(0, total, block, dtype=jnp.int32)
-    shapes = jax.eval_shape(advance, chains.states, offsets[0])[1]
-    blank = jax.tree.map(lambda s: jnp.zeros((len(s), num_samples, *s.shape[2:]), s.dtype), shapes)
-    return lax.scan(step, (chains.states, blank), offsets)[0]
+    total = sizes["skip"] + sizes["num_samples"] * sizes["thin"]
+    offsets = jnp.arange(0, total, chains.recording.block, dtype=jnp.int32)
+    return lax.scan(step, (chains.states, kept), offsets)[0]
 
 
-def _run_eager(
+def _store(record: Record, rows: Record, slot: Array, kept: Array) -> Record:
+    slot = jnp.where(kept, slot, record.sigma.shape[1])
+    return jax.tree.map(lambda a, b: a.at[:, slot].set(b, mode="drop"), record, rows)
+
+
+@compiled("skip", "num_samples", "thin")
+def _blank(chains: Chains, coordinates: Coordinates, **sizes: Any) -> Record:
+    shapes = jax.eval_shape(functools.partial(_block, **sizes), chains, coordinates, jnp.int32(0))[
+        1
+    ]
+    length = sizes["num_samples"]
+    return jax.tree.map(lambda s: jnp.zeros((len(s), length, *s.shape[2:]), s.dtype), shapes)
+
+
+@compiled("skip", "num_samples", "thin")
+def _run_traced(chains: Chains, coordinates: Coordinates, **sizes: Any) -> tuple[Any, Record]:
+    return fold_blocks(chains, coordinates, _store, _blank(chains, coordinates, **sizes), **sizes)
+
+
+@compiled("skip", "num_samples", "thin")
+def _run_block(
+    chains: Chains, coordinates: Coordinates, record: Record, offset: Array, **sizes: Any
+) -> tuple[Any, Record]:
+    states, rows, slot, kept = _block(chains, coordinates, offset, **sizes)
+    return states, _store(record, rows, slot, kept)
+
+
+def _run_on_device(
+    chains: Chains,
+    coordinates: Coordinates,
+    skip: int,
+    num_samples: int,
+    thin: int,
+    tick: Callable[[int], Any],
+) -> tuple[Any, Record]:
+    """The host only counts the blocks. No draw leaves the device."""
+    sizes = {"skip": skip, "num_samples": num_samples, "thin": thin}
+    chains, coordinates = jax.device_put((chains, coordinates))
+    record, total = _blank(chains, coordinates, **sizes), skip + num_samples * thin
+    for offset in range(0, total, block := chains.recording.block):
+        states, record = _run_block(chains, coordinates, record, np.int32(offset), **sizes)
+        chains = chains._replace(states=jax.block_until_ready(states))
+        tick(min(block, total - offset) * len(chains.keys))
+    return chains.states, record
+
+
+def _run_in_threads(
     chains: Chains,
     coordinates: Coordinates,
     skip: int,
@@ -193,28 +256,25 @@ def _run_eager(
     tick: Callable[[int], Any],
 ) -> tuple[Any, Record]:
     count, block, origin = len(chains.keys), chains.recording.block, int(chains.iteration)
-    total, lockstep = skip + num_samples * thin, runs_in_lockstep()
+    total, (coordinates, states) = (
+        skip + num_samples * thin,
+        precision.on_host((coordinates, chains.states)),
+    )
     shared, stop = jax.device_put(chains[:3]), np.int32(origin + total)
-    if lockstep:
-        jobs: list[tuple] = [(slice(None), (), chains.states)]
-    else:
-        states = precision.on_host(chains.states)
-        jobs = [(k, (np.int32(k),), _member(states, k)) for k in range(count)]
     # Compiled here, once, so that the threads neither race to compile nor need JAX's settings.
-    advance: Any = _advance_all if lockstep else _advance_one
-    program, shapes = advance.ready(*shared, *jobs[0][1], jobs[0][2], stop, stop)
-    no_draws = jax.tree.map(lambda s: np.zeros((0, *s.shape[1 + lockstep :]), s.dtype), shapes[1])
+    program, shapes = _advance_one.ready(*shared, stop, _member(states, 0), stop, stop)
+    no_draws = jax.tree.map(lambda s: np.zeros((0, *s.shape[1:]), s.dtype), shapes[1])
     with arrays.in_numpy():
         like = _restore(coordinates, no_draws)
     record = jax.tree.map(lambda x: _aligned((count, num_samples, *x.shape[1:]), x.dtype), like)
     cancelled = threading.Event()
 
-    def work(job: tuple) -> Any:
-        place, chain, state = job
+    def work(job: tuple[np.int32, Any]) -> Any:
+        chain, state = job
         for offset in range(0, total, block):
             if cancelled.is_set():
                 break
-            state, draws, failed = program(*shared, *chain, state, np.int32(origin + offset), stop)
+            state, draws, failed = program(*shared, chain, state, np.int32(origin + offset), stop)
             if np.asarray(failed).any():
                 cancelled.set()
             slot, kept = _slots(offset + np.arange(block), skip, num_samples, thin)
@@ -222,12 +282,13 @@ def _run_eager(
                 with arrays.in_numpy():
                     rows = _restore(coordinates, jax.tree.map(np.asarray, draws))
                 for store, new in zip(*map(jax.tree.leaves, (record, rows)), strict=True):
-                    store[place, slot[kept]] = new[:, kept] if lockstep else new[kept]
-            tick(min(block, total - offset) * (count if lockstep else 1))
+                    store[chain, slot[kept]] = new[kept]
+            tick(min(block, total - offset))
         return state
 
+    jobs = [(np.int32(k), _member(states, k)) for k in range(count)]
     ends = cores.side_by_side(work, jobs, stop=cancelled.set)
-    return ends[0] if lockstep else jax.tree.map(_stack, *precision.on_host(ends)), record
+    return jax.tree.map(_stack, *precision.on_host(ends)), record
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.families import Family
 from bayeslasso_jax.numerics.programs import runs_in_numpy
 from bayeslasso_jax.numerics.pytrees import Pytree, static
@@ -71,14 +72,9 @@ class ByGibbs(Method):
         return target, self.strategy
 
     def block(self, target: Target) -> int:
-        return min(
-            max(
-                _NUMBERS_PER_BLOCK
-                // (max(target.Z.shape) if target.is_sparse else target.Z.shape[1]),
-                4,
-            ),
-            250,
-        )
+        width = max(target.Z.shape) if target.is_sparse else target.Z.shape[1]
+        # In lockstep the last block runs to its end, so it is short.
+        return min(max(_NUMBERS_PER_BLOCK // width, 4), 50 if runs_in_lockstep() else 250)
 
 
 class ByNuts(Method):
