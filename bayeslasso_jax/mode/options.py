@@ -41,7 +41,7 @@ OPTIONS = {
     "positive": "keep every coefficient at or above zero.",
     "family": '"gaussian", "binomial", "poisson", "multinomial", "cox" or a ``families.Family``.',
     "penalty": "``penalties.GroupLasso``, ``MultiTask`` or another, in place of lam Σⱼ wⱼ|βⱼ|.",
-    "solver": '"sequential", which suits a CPU; "lockstep", for a GPU; or "auto", by the device.',
+    "solver": '"sequential" (L1 on a dense X), "lockstep" (for a GPU), or "auto", by the device.',
     "tol": "the largest duality gap, over the null objective: 1e-10, or 1e-5 in float32.",
     "unshrunk": "the names of columns that are always in, as with a penalty weight of 0.",
     "fill_missing": "fill missing cells from the training rows, and add indicators of them.",
@@ -148,6 +148,9 @@ def _read_solver(name: Any, penalty: Penalty, design: Design) -> Solver:
     if name not in (names := ["auto", "sequential", "lockstep"]):
         raise ValueError(f"solver must be one of {names}, but it is {name!r}")
     in_turn = Sequential() if Sequential().takes(penalty, design) else Newton()
+    if name == "sequential" and isinstance(in_turn, Newton):
+        what = "a sparse X" if design.is_sparse else type(penalty).__name__
+        raise ValueError(f'solver="sequential" cannot solve {what}; use "auto"')
     if name != "auto":
         return Lockstep() if name == "lockstep" else in_turn
     if in_direct_call() or not placement.has_accelerator():
