@@ -92,7 +92,7 @@ def as_on_a_gpu(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _on_the_device_asked_for(request):
-    if request.config.getoption("--lockstep"):
+    if request.config.getoption("--lockstep") and not request.node.get_closest_marker("cpu_solver"):
         request.getfixturevalue("as_on_a_gpu")
 
 

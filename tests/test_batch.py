@@ -245,6 +245,10 @@ def test_a_study_that_is_cut_off_loses_one_chunk(tmp_path, monkeypatch):
     assert saved[5:] == [8]
     with pytest.raises(ValueError, match="results of another function"):
         study(factor=3.0)
+    with pytest.raises(ValueError, match="cannot tell if a callback"):
+        bl.batched(
+            lambda x: jax.pure_callback(np.sin, x, x, vmap_method="sequential"), checkpoint=tmp_path
+        )(np.ones(2))
     keys = keys[::-1]
     with pytest.raises(ValueError, match="other arguments"):
         study()

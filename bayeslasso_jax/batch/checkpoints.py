@@ -94,6 +94,10 @@ def _describe(value: Any) -> Iterator[Any]:
         )
 
     for equation in value.eqns:
+        if equation.primitive.name in ("pure_callback", "io_callback"):
+            raise ValueError(
+                "A checkpoint cannot tell if a callback has changed, so fn may have none"
+            )
         yield equation.primitive.name
         yield from wired(equation.invars)
         for parameter in jax.tree.leaves({k: x for k, x in equation.params.items() if k != "name"}):

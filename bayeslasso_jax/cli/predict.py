@@ -15,6 +15,7 @@ from bayeslasso_jax.inputs import checks
 from bayeslasso_jax.mode.results import Solution
 from bayeslasso_jax.numerics.status import NotMixedWarning
 from bayeslasso_jax.posterior import Posterior
+from bayeslasso_jax.report.wording import WORDING
 from bayeslasso_jax.storage import netcdf
 from bayeslasso_jax.storage.atomic import check_outputs, write_outputs
 
@@ -78,6 +79,8 @@ def _load(path: Path, args: argparse.Namespace) -> tuple[Any, Any]:
         family, has_offset = model.details.family, model.details.has_offset
         if not isinstance(model, Solution) or (model.coef.ndim > 1 and family != "multinomial"):
             raise ValueError(f"{path} holds a path or several outcomes. Predict them in Python.")
+        if family not in (*WORDING, "multinomial"):
+            raise ValueError(f"{path} has a family of your own, {family}. Predict it in Python.")
     if model.names is None:
         raise ValueError(f"{path} was fitted to an array, so it has no names to find columns by")
     schema = Schema(**(description or {}).get("table", {"family": family}))

@@ -57,9 +57,11 @@ def _is_category(name: str, cells: Any) -> bool:
         raise ValueError(
             f"Column {name!r} holds dates or times. Turn it into numbers, such as days elapsed."
         )
+    if kind == "mixed" and not cells.map(pd.api.types.is_hashable).all():
+        raise ValueError(f"Column {name!r} holds lists or the like, and not numbers or labels")
     texts = cells.dropna().astype(str)
     distinct = texts.unique()
-    numbers = pd.to_numeric(pd.Series(distinct), errors="coerce").dropna()
+    numbers = pd.to_numeric(pd.Series(distinct).str.replace(",", "."), errors="coerce").dropna()
     if_labels = 'If they are labels, use astype("category").'
     if 2 * len(numbers) > len(distinct) and (len(numbers) > _FEW or (numbers % 1).any()):
         words = np.delete(np.asarray(distinct, object), numbers.index).tolist()

@@ -143,7 +143,16 @@ def as_pandas(X: Any, names: Sequence[str] | None = None) -> Any:
 
     if labels.column_names(X) is None:
         return pd.DataFrame(np.asarray(X), columns=names)
-    return X if isinstance(X, pd.DataFrame) else X.to_pandas()
+    if isinstance(X, pd.DataFrame):
+        return X
+    if not hasattr(X, "to_pandas"):
+        raise ValueError(f"X must be a pandas or polars DataFrame, not a {type(X).__name__}")
+    frame = X.to_pandas()
+    # But for an Enum's, polars' levels come in the order in which they happened to be met.
+    for name, cells in frame.select_dtypes("category").items():
+        if not cells.cat.ordered:
+            frame[name] = cells.cat.reorder_categories(levels.in_order(list(cells.cat.categories)))
+    return frame
 
 
 def as_numbers(frame: Any) -> np.ndarray:

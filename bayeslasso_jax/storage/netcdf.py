@@ -92,7 +92,10 @@ def _checksum(tree: Any) -> str:
     """HDF5 does not notice a changed byte in an array."""
     digest = hashlib.sha256(str(tree.attrs.get("model")).encode())
     for group in sorted(tree.children):
-        for name, variable in sorted(tree[group].data_vars.items()):
+        for name, variable in sorted(tree[group].variables.items()):
             digest.update(f"{group}/{name}{variable.shape}".encode())
+            if variable.dtype.kind not in "biuf":
+                digest.update(json.dumps(variable.values.tolist(), default=str).encode())
+                continue
             digest.update(np.ascontiguousarray(variable, variable.dtype.newbyteorder("<")).data)
     return digest.hexdigest()

@@ -33,11 +33,13 @@ def read_numbers(table: Table, name: str, rows: np.ndarray) -> tuple[np.ndarray,
         if np.isfinite(values[rows]).all():
             return values, ""
     point = table.decimal or _find_decimal(table, name, rows, set(texts))
+    table.marks_used.add(point)
     read = {cell: parse_number(cell, point) or (np.nan, "") for cell in set(cells)}
     values[rows], units = zip(*map(read.get, cells), strict=True)
     fault = (
-        f"is not a number, with {point!r} as the decimal mark. Correct it, pass --decimal, declare "
-        "it missing with --na-values, or name the column in --categorical or --drop."
+        f"is not a number that can be fitted, with {point!r} as the decimal mark. Correct it, pass "
+        "--decimal, declare it missing with --na-values, or name the column in --categorical or "
+        "--drop."
     )
     table.check(name, rows, np.isfinite(values[rows]), fault)
     grouped = (text for text in texts if re.search(rf"\d[^\d{point}eE]\d", text))
@@ -71,9 +73,11 @@ def _find_decimal(table: Table, name: str, rows: np.ndarray, texts: set[str]) ->
     if not (doubtful := [text for text, marks in marked.items() if marks]):
         return "."
     has_comma, evidence = any("," in text for text in doubtful), table.decimal_evidence
-    if not (has_comma or table.separator == ";" or "," in evidence):
+    if not (has_comma or table.separator == ";" or "," in evidence or table.follows_commas):
         return "."
-    settled = len(evidence) == 1 and (has_comma or table.separator in (";", "\t"))
+    settled = len(evidence) == 1 and (
+        has_comma or table.separator in (";", "\t") or table.follows_commas
+    )
     fault = "is ambiguous: its mark may separate thousands. Pass --decimal '.' or --decimal ','."
     table.check(
         name, rows, settled | ~np.isin(table.columns[name][rows].astype(str), doubtful), fault

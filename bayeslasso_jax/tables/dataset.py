@@ -24,6 +24,7 @@ class Schema(NamedTuple):
     is_exposure: bool = False
     na_values: tuple[str, ...] = MISSING_WORDS
     units: Mapping[str, str] = MappingProxyType({})
+    has_decimal_commas: bool = False
 
 
 class Dataset(NamedTuple):

@@ -45,7 +45,7 @@ def lay_out(table: Table, rows: Rows, header_line: int | None, skip_footer: int 
     if not body:
         raise ValueError(f"{place} {top}: there are no rows of data under this header.")
     if skip_footer is None:
-        _check_footer(place, rows, body, width, prefix)
+        _check_footer(place, rows, body, rows[top], prefix)
 
     grid = np.full((len(body), width), "", object)
     for k, line in enumerate(body):
@@ -75,8 +75,9 @@ def lay_out(table: Table, rows: Rows, header_line: int | None, skip_footer: int 
         if part:
             first = quote(_filled(rows[part[0]])[0])
             table.notes.append(f"{place} {listing(part)}: skipped {side}, starting {first}.")
-    settled = skip_footer is not None
-    return dataclasses.replace(table, columns=columns, lines=np.array(body), footer_settled=settled)
+    blank = sorted(line for line in rows.keys() - lines if top < line < body[-1])
+    found: Any = {"columns": columns, "lines": np.array(body), "blank_lines": blank}
+    return dataclasses.replace(table, **found, footer_settled=skip_footer is not None)
 
 
 def _filled(row: list[Any]) -> list[Any]:
@@ -114,13 +115,19 @@ def _find_header(place: str, rows: Rows, lines: list[int], prefix: str) -> int:
     )
 
 
-def _check_footer(place: str, rows: Rows, body: list[int], width: int, prefix: str) -> None:
+def _check_footer(place: str, rows: Rows, body: list[int], header: list[Any], prefix: str) -> None:
+    width, margin = _width(header), header.index(_filled(header)[0])
+
     def label(line: int) -> str:
         return fold(str(next(cell for cell in rows[line] if cell != "")))
 
     def is_footer(line: int) -> bool:
         cells = _filled(rows[line])
-        is_note = width > 1 and len(cells) == 1 and not _is_value(cells[0])
+        is_note = (
+            width > 1
+            and cells == _filled(rows[line][: margin + 1])
+            and not any(map(_is_value, cells))
+        )
         is_short = 2 * len(cells) <= width > len(rows[line])
         # A label that other rows carry too is a level of a category.
         return (
@@ -129,7 +136,7 @@ def _check_footer(place: str, rows: Rows, body: list[int], width: int, prefix: s
             or bool(_TOTAL.fullmatch(label(line)) and [*map(label, body)].count(label(line)) == 1)
         )
 
-    if count := next((k for k, line in enumerate(body[:-11:-1]) if not is_footer(line)), 0):
+    if count := next((k for k, line in enumerate(body[:-100:-1]) if not is_footer(line)), 0):
         raise ValueError(
             f"{place} {body[-count]}: {quote(_filled(rows[body[-count]])[0])} looks like a totals "
             f"row or a footnote. Pass {prefix}skip-footer {count} to leave out the last {count} "

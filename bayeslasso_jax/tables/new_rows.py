@@ -1,5 +1,6 @@
 """A second table, in the terms of the one that was fitted. Its other columns are ignored."""
 
+import dataclasses
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -20,8 +21,11 @@ def read_new_rows(
     drop_missing: bool = False,
 ) -> Dataset:
     """The categories that are ``closed`` refuse a level that was not fitted."""
+    table = dataclasses.replace(table, follows_commas=schema.has_decimal_commas)
     own = {x.name: table.require(x.name, "The fit needs it") for x in encoding.columns}
-    present = {name: table.present(name, schema.na_values) for name in own.values()}
+    present = {
+        own[x.name]: table.present(own[x.name], _missing_words(schema, x)) for x in encoding.columns
+    }
     needed = {own[x.name]: present[own[x.name]] for x in encoding.columns if x.fill is None}
     if schema.offset is not None:
         name = table.require(schema.offset, "The fit needs it")
@@ -30,13 +34,23 @@ def read_new_rows(
     for column in encoding.columns:
         name = own[column.name]
         used = rows & present[name]
+        if (gaps := rows & ~used).any():
+            table.notes.append(f"Column {quote(name)}: filled the gap on {table.where(gaps)}.")
         if column.levels:
             _check_levels(table, name, used, column, column.name in closed)
             columns[column.name] = np.where(used, table.columns[name], np.nan)
         else:
             columns[column.name] = _read_alike(table, name, used, schema.units.get(column.name, ""))
+    if table.blank_lines and any(column.fill is not None for column in encoding.columns):
+        table.notes.append(f"Skipped {listing(table.blank_lines)}: a wholly empty line is no row.")
     X, y = pd.DataFrame(columns, table.lines)[rows], _read_actual(table, schema)[rows]
     return Dataset(X, y, schema, encoding, read_offset(table, schema, rows), table.notes)
+
+
+def _missing_words(schema: Schema, column: Column) -> list[str]:
+    """A frame may have had a level such as NA."""
+    known = set(map(levels.fold, column.levels))
+    return [word for word in schema.na_values if levels.fold(word) not in known]
 
 
 def _read_alike(table: Table, name: str, rows: np.ndarray, fitted_unit: str) -> np.ndarray:

@@ -30,6 +30,8 @@ def read_predictor(
         raise LeftOutError("is empty")
     if labelled:
         return read_labels(table, name, rows), ""
+    if name in table.indexes and not kept:
+        raise LeftOutError("is the saved index; --keep uses it")
     if name.startswith("Unnamed: ") and not kept:
         raise LeftOutError("has no name, like a saved row index; --keep uses it")
     if name not in table.categories and holds_numbers(cells):

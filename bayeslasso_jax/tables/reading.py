@@ -92,7 +92,9 @@ def _text_rows(path: Path, content: bytes, encoding: Any, separator: Any) -> tup
     if declared := re.match(r'"?sep=([^\r\n])"?[,;\t ]*(?=[\r\n])', text, re.IGNORECASE):
         text, separator = text[declared.end() :], separator or declared[1]
     if not separator:
-        dialect = clevercsv.Detector().detect(text[:_SAMPLE], delimiters=list(",;\t|"))
+        # In a wide file, the sample must reach past the header.
+        sample = text[: min(max(3 * text.find("\n"), _SAMPLE), 10 * _SAMPLE)]
+        dialect = clevercsv.Detector().detect(sample, delimiters=list("\t;|,"))
         separator = (dialect and dialect.delimiter) or ","
     separator = "\t" if separator in ("tab", r"\t") else separator
     if len(separator) != 1 or separator in '"\r\n':
@@ -169,7 +171,9 @@ def _read_parquet(path: Path, content: bytes, decimal: str | None) -> Table:
     meta = file.metadata
     size = sum(meta.row_group(group).total_byte_size for group in range(meta.num_row_groups))
     _check_size(path, size=size, cells=meta.num_rows * meta.num_columns)
-    frame = file.read().to_pandas().rename(columns=lambda name: " ".join(str(name).split()))
+    frame = file.read().to_pandas()
+    indexes = [name for name in frame.index.names if name and name not in frame]
+    frame = frame.reset_index(indexes).rename(columns=lambda name: " ".join(str(name).split()))
     if frame.empty or not frame.columns.is_unique:
         raise ValueError(f"{path} has no rows of data, or two columns of one name.")
     columns = {}
@@ -183,6 +187,5 @@ def _read_parquet(path: Path, content: bytes, decimal: str | None) -> Table:
     declared = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
     categories = {x["name"] for x in declared if x["pandas_type"] == "categorical"}
     categories |= set(frame.select_dtypes("category"))
-    notes = [f"Left out {quote(x)}: it is the saved index." for x in frame.index.names if x]
     lines = np.arange(len(frame)) + 1
-    return Table(str(path), columns, lines, None, decimal, categories=categories, notes=notes)
+    return Table(str(path), columns, lines, None, decimal, categories=categories, indexes=indexes)

@@ -46,7 +46,8 @@ def decimal_marks(text: str) -> str:
 
 
 def is_number(cell: Any) -> bool:
-    return bool(parse_number(cell, ".") or parse_number(cell, ","))
+    is_infinite = str(cell).casefold().lstrip("+-") in ("inf", "infinity", "∞")
+    return bool(is_infinite or parse_number(cell, ".") or parse_number(cell, ","))
 
 
 def is_date(cell: Any) -> bool:

@@ -39,6 +39,13 @@ class Table:
     footer_settled: bool = True
     categories: Collection[str] = ()
     """The columns that the file itself declares to be labels."""
+    indexes: Collection[str] = ()
+    """Those that it declares to be the labels of its rows."""
+    blank_lines: Sequence[int] = ()
+    """The empty ones among the rows of data."""
+    follows_commas: bool = False
+    """Whether a file with decimal commas was fitted, so that 1.200 is in doubt in this one."""
+    marks_used: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -60,7 +67,7 @@ class Table:
             return found
         similar = [self._names[key] for key in difflib.get_close_matches(fold(name), self._names)]
         hint = f"Did you mean {listing(similar)}?"
-        if not similar:
+        if not similar or any(";" in name for name in self.columns):
             options = f"{self.prefix}header-line" + " or --separator" * bool(self.separator)
             hint = f"Its columns are {listing(list(self.columns), 20)}. If not, pass {options}."
         raise ValueError(f"{asker}: {self.source} has no column {quote(name)}. {hint}")

@@ -46,7 +46,8 @@ def read_target(
             name, rows, (family != "cox") | (y >= 0), "is negative, so it cannot be a time."
         )
     else:
-        y, labels = _read_classes(table, name, rows, positive)
+        largest = table.columns[name][np.nanargmax(numbers[0])] if numbers else None
+        y, labels = _read_classes(table, name, rows, largest if positive is None else positive)
         table.check(
             name, rows, len(labels) > 1, "is in every row used: there is nothing to explain."
         )
@@ -100,7 +101,7 @@ def _read_classes(
     read = read_labels(table, name, rows)[rows]
     labels = list(read.categories)
     if last is not None:
-        if (place := levels.find([last], labels)[0]) is None:
+        if (place := levels.find([levels.as_label(last)], labels)[0]) is None:
             raise ValueError(f"--positive must be one of {listing(labels)}, not {last!r}.")
         labels.append(labels.pop(place))
     return 1.0 * read.reorder_categories(labels).codes, tuple(labels)

@@ -65,15 +65,8 @@ def read_training_rows(
     }
     encoding = _learn_encoding(table, X, **reading)
     shift = roles.get("offset") or roles.get("exposure")
-    schema = Schema(
-        family,
-        target,
-        labels,
-        shift,
-        "exposure" in roles,
-        words,
-        {k: x for k, x in units.items() if x},
-    )
+    units, commas = {k: x for k, x in units.items() if x}, "," in table.marks_used
+    schema = Schema(family, target, labels, shift, "exposure" in roles, words, units, commas)
     weights = None if "weights" not in roles else _read_weights(table, roles["weights"], rows)
     return Dataset(
         X, y, schema, encoding, read_offset(table, schema, rows), table.notes, weights, reading

@@ -59,3 +59,13 @@ def test_a_model_that_cannot_be_used_gets_one_message(command, frame, model, mes
     bl.lasso(frame.to_numpy()[:, :5], frame["y"], 1.0).save("array.nc")
     code, out, err = command(f"predict {model} data.csv")
     assert (code, out, err.count("\n")) == (2, "", 1) and message in err
+
+
+def test_a_level_named_na_is_no_gap(command):
+    X, y = clinic()
+    fit = bl.lasso(X := X.replace({"west": "NA"}), y, 1.0, fill_missing=True)
+    fit.save("model.nc")
+    X.to_csv("new.csv")
+    assert_allclose(
+        predictions(command("predict model.nc new.csv --json")[1])["mean"], fit.predict(X)
+    )

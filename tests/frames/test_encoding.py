@@ -22,6 +22,7 @@ def encode(X, weights=None, unshrunk=None, fill_missing=False, has_constant=True
         lambda X: X.astype({"site": object, "sex": "category", "age": "Float64"}),
         lambda X: X.astype({"site": "string[pyarrow]", "age": object}),
         pl.from_pandas,
+        lambda X: pl.from_pandas(X).cast({"site": pl.Categorical, "sex": pl.Categorical}),
         lambda X: pl.from_pandas(X).cast({"site": pl.Enum(["north", "South", "unused", "west"])}),
     ],
 )

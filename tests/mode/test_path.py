@@ -104,6 +104,7 @@ def test_no_rung_is_p_by_p_on_wide_data(family):
     assert max(rung.size for rung in rungs if not rung.dual) < 5 * 500
 
 
+@pytest.mark.cpu_solver
 def test_an_ordinary_call_climbs_only_as_far_as_it_must(monkeypatch):
     climbed, climb = [], working_set._climb
 

@@ -55,6 +55,7 @@ def test_a_stray_cell_is_an_error_with_its_line(column, cell):
         (["12%", "0.5", "3%"], "'0.5' is not in the unit"),
         (["$1", "€2", "$3"], "'€2' is not in the unit"),
         (["1 kg", "2 kg", "5 kg"], "Remove 'kg'"),
+        (["inf", "-inf", "inf", "1"], "'inf' is not a number"),
         (["?"] * 5 + ["1", "2"], "'[?]' is not a number"),
     ],
 )

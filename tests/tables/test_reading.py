@@ -45,6 +45,9 @@ FORMS = {
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "title": "Sales, by region\nMarch,,\n\n" + CLEAN,
     "title with commas": "Sales, by region, 2024\n" + GERMAN,
+    "commas in the names": GERMAN.replace("y\n", "y;cost, net\n")
+    .replace("\n", ";\n")
+    .replace("net;", "net"),
     "sep line": "\ufeffsep=;\r\n" + GERMAN,
     "spaces and case": CLEAN.replace("area,region,y", " AREA , Region, Y "),
     "saved index": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
@@ -179,6 +182,9 @@ def test_parquet_keeps_its_own_types(tmp_path):
     )
     frame.set_axis(pd.Index([4, 9, 2, 7, 5, 11], name="patient")).to_parquet(tmp_path / "a.parquet")
     fit = read_training_rows(read_table(tmp_path / "a.parquet", decimal=","), "y")
+    assert (
+        "patient" in read_training_rows(read_table(tmp_path / "a.parquet"), "y", keep=["patient"]).X
+    )
     assert fit.encoding.names == ("dose=10", "dose=20", "dose=30", "code=9") and fit.y[0] == 1.234
     assert (
         "'patient': it is the saved index" in fit.notes[0]
@@ -204,3 +210,15 @@ def test_a_workbook_is_read_as_its_user_sees_it(tmp_path):
     ].tolist() == [6, 0, 10]
     with pytest.raises(ValueError, match="cell B2: its formula has never been calculated"):
         read_table(write("not.xlsx", 0))
+
+
+def test_a_comma_in_every_name_and_cell(read):
+    """With few columns, commas split such a file as evenly as semicolons do."""
+
+    def prices(width):
+        header = ";".join(f"Preis {k}, netto" for k in range(width))
+        return header + ("\n" + ";".join(["5,91", "-1,52"] * (width // 2))) * 3
+
+    assert len(read(prices(2500)).columns) == 2500
+    with pytest.raises(ValueError, match=r"'netto;Preis 1'.*--separator"):
+        read_training_rows(read(prices(2)), "Preis 1, netto")

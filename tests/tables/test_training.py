@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,14 +34,15 @@ def test_an_unshrunk_category_is_identified_beside_the_intercept(read):
 
 
 @pytest.mark.parametrize(
-    ("zero", "one"), [("0", "1"), ("No", "yes"), ("FALSE", "true"), ("9", "10"), ("cat", "dog")]
+    ("zero", "one"),
+    [("0", "1"), ("No", "yes"), ("FALSE", "true"), ("9", "10"), ("$5", "$10"), ("cat", "dog")],
 )
 def test_two_values_make_a_yes_or_no_target(column, zero, one):
     table = column([one, zero, zero, one])
     fit = read_training_rows(table, "x")
     assert (fit.schema.family, fit.schema.labels) == ("binomial", (zero, one))
     assert fit.y.tolist() == [1, 0, 0, 1]
-    assert f"'{one}' is 1" in fit.notes[0]
+    assert any(f"'{one}' is 1" in note for note in fit.notes)
     assert read_training_rows(table, "x", positive=zero.upper()).y.tolist() == [0, 1, 1, 0]
 
 
@@ -194,13 +197,14 @@ def test_any_table_is_refused_or_encodes_itself_again(tmp_path):
         except ValueError:
             return
         accepted.append(rows)
-        # A column that was left out may have cost the fit some rows.
-        again = like(fit, table, drop_missing=True)
-        rows = again.X.index.isin(fit.X.index)
+        # A column that was left out in the end may have cost the fit some rows.
+        rows = np.isin(table.lines, fit.X.index)
+        columns = {name: cells[rows] for name, cells in table.columns.items()}
+        again = like(fit, dataclasses.replace(table, columns=columns, lines=table.lines[rows]))
         assert np.isfinite(design(fit)).all()
         assert design(fit).shape == (len(fit.y), len(list(fit.encoding.names)))
-        assert_array_equal(design(again)[rows], design(fit))
-        assert_array_equal(again.y[rows], fit.y)
+        assert_array_equal(design(again), design(fit))
+        assert_array_equal(again.y, fit.y)
 
     holds()
     assert len(accepted) >= 10
@@ -240,3 +244,10 @@ def test_gaps_are_filled_in_both_files_but_never_in_the_target(read):
     assert_array_equal(
         design(like(fit, read("size,region,pets\n,,no"))), [[3.25, 1, 0.2, 0.6, 0.2, 0]]
     )
+
+
+def test_a_second_file_is_not_read_with_another_decimal_mark_unless_it_says_so(read):
+    fit = read_training_rows(read("p\tx\ty\n1.200\t1,5\t1\n900\t2,5\t4\n30\t1\t9"), "y")
+    with pytest.raises(ValueError, match=r"'1\.200' is ambiguous"):
+        like(fit, read("p\tx\n1.200\t5"))
+    assert [like(fit, read(f"p\tx\n1.200\t5{mark}5")).X["p"].item() for mark in ",."] == [1200, 1.2]
