@@ -30,29 +30,36 @@ def lay_out(table: Table, rows: Rows, header_line: int | None, skip_footer: int 
     if not 0 <= (skip_footer or 0) < len(lines):
         raise ValueError(f"{prefix}skip-footer must be from 0 to {len(lines) - 1}.")
     end = len(lines) - (skip_footer or 0)
-    top = (
-        _find_header(place, rows, lines[: min(end, 100)], prefix)
-        if header_line is None
-        else header_line
-    )
+    top = header_line
+    if top is None:
+        top = _find_header(place, rows, lines[: min(end, 100)], prefix)
     if top not in lines[:end]:
         raise ValueError(f"{place} {top}: {prefix}header-line points at nothing.")
-    above, body, width = (
-        lines[: lines.index(top)],
-        lines[lines.index(top) + 1 : end],
-        _width(rows[top]),
-    )
+    above, body = lines[: lines.index(top)], lines[lines.index(top) + 1 : end]
     if not body:
         raise ValueError(f"{place} {top}: there are no rows of data under this header.")
     if skip_footer is None:
         _check_footer(place, rows, body, rows[top], prefix)
 
+    columns = _columns(table, place, rows, top, body)
+    for part, side in ((above, "above the header"), (lines[end:], "at the bottom")):
+        if part:
+            first = quote(_filled(rows[part[0]])[0])
+            table.notes.append(f"{place} {listing(part)}: skipped {side}, starting {first}.")
+    blank = sorted(line for line in rows.keys() - lines if top < line < body[-1])
+    found: Any = {"columns": columns, "lines": np.array(body), "blank_lines": blank}
+    return dataclasses.replace(table, **found, footer_settled=skip_footer is not None)
+
+
+def _columns(
+    table: Table, place: str, rows: Rows, top: int, body: list[int]
+) -> dict[str, np.ndarray]:
+    width, prefix = _width(rows[top]), table.prefix
     grid = np.full((len(body), width), "", object)
     for k, line in enumerate(body):
         row = rows[line]
-        count = (
-            max(_width(row), min(len(row), width)) if table.separator else max(_width(row), width)
-        )
+        # A sheet does not store the empty cells at the end of a row.
+        count = max(_width(row), min(len(row), width) if table.separator else width)
         if row == rows[top]:
             raise ValueError(f"{place} {line}: the header is repeated here. Delete this row.")
         if count != width:
@@ -71,13 +78,7 @@ def lay_out(table: Table, rows: Rows, header_line: int | None, skip_footer: int 
                 f"Rename one, or pass {prefix}header-line if the names are on another line."
             )
         columns |= {name: cells} if cell != "" or (cells != "").any() else {}
-    for part, side in ((above, "above the header"), (lines[end:], "at the bottom")):
-        if part:
-            first = quote(_filled(rows[part[0]])[0])
-            table.notes.append(f"{place} {listing(part)}: skipped {side}, starting {first}.")
-    blank = sorted(line for line in rows.keys() - lines if top < line < body[-1])
-    found: Any = {"columns": columns, "lines": np.array(body), "blank_lines": blank}
-    return dataclasses.replace(table, **found, footer_settled=skip_footer is not None)
+    return columns
 
 
 def _filled(row: list[Any]) -> list[Any]:
@@ -123,18 +124,12 @@ def _check_footer(place: str, rows: Rows, body: list[int], header: list[Any], pr
 
     def is_footer(line: int) -> bool:
         cells = _filled(rows[line])
-        is_note = (
-            width > 1
-            and cells == _filled(rows[line][: margin + 1])
-            and not any(map(_is_value, cells))
-        )
-        is_short = 2 * len(cells) <= width > len(rows[line])
+        is_lone = width > 1 and cells == _filled(rows[line][: margin + 1])
+        is_short = 2 * len(cells) <= width and len(rows[line]) < width
+        if is_short or (is_lone and not _is_value(cells[0])):
+            return True
         # A label that other rows carry too is a level of a category.
-        return (
-            is_note
-            or is_short
-            or bool(_TOTAL.fullmatch(label(line)) and [*map(label, body)].count(label(line)) == 1)
-        )
+        return bool(_TOTAL.fullmatch(label(line))) and [*map(label, body)].count(label(line)) == 1
 
     if count := next((k for k, line in enumerate(body[:-100:-1]) if not is_footer(line)), 0):
         raise ValueError(

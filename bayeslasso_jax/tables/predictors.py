@@ -10,6 +10,7 @@ from bayeslasso_jax.tables.spelling import is_date
 from bayeslasso_jax.tables.table import Table, quote
 
 _MOST_LEVELS = 100
+_DAY_2000, _DAY_2040 = 36_526, 51_136
 _ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|uuid|guid|zip|zipcode|postcode)$|[a-z](?:Id|ID)$")
 _ROW_NAME = re.compile(r"index|idx|row|n[or]\.?|#|(?:row|serial)\W?(?:no\.?|num|number)", re.I)
 _DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datetime|timestamp|dob)(?:$|[\W_]))|[a-z]Date")
@@ -48,12 +49,8 @@ def read_predictor(
     labels = read_labels(table, name, rows)
     n, count = len(cells), len(labels.categories)
     suffixes = {match and match[1] for match in map(_MEASURE.fullmatch, labels.categories)}
-    if (
-        len(suffixes) == 1
-        and count > 2
-        and (suffix := suffixes.pop())
-        and name not in table.categories
-    ):
+    suffix = suffixes.pop() if len(suffixes) == 1 else None
+    if suffix and count > 2 and name not in table.categories:
         fix = f"Remove {quote(suffix)}, or name the column in --categorical or --drop."
         table.check(name, rows, False, f"is a number followed by text. {fix}")
     if not kept and (count > _MOST_LEVELS or (count > 10 and 2 * count > n) or count == n > 3):
@@ -65,27 +62,18 @@ def read_predictor(
 
 def _screen_whole_numbers(table: Table, name: str, cells: np.ndarray, values: np.ndarray) -> None:
     """Values alone never make an ID: years count up too, and prices need not repeat."""
-    counts_up, remedy = (
-        len(values) > 4 and (np.diff(np.sort(values)) == 1).all(),
-        "--keep uses it as a number, --categorical as labels",
-    )
+    counts_up = len(values) > 4 and (np.diff(np.sort(values)) == 1).all()
+    remedy = "--keep uses it as a number, --categorical as labels"
     if _ID_NAME.search(name) or (counts_up and _ROW_NAME.fullmatch(name)):
         raise LeftOutError(f"is named like an ID, a code or a row number; {remedy}")
     # Spreadsheets count days from 1900, so that 20,000 is in 1954; Unix times are larger.
-    if all(_COMPACT_DATE.fullmatch(f"{x:.0f}") for x in values) or (
-        _DATE_NAME.search(name) and values.min() > 2e4
-    ):
+    is_named_date = _DATE_NAME.search(name) and values.min() > 2e4
+    if is_named_date or all(_COMPACT_DATE.fullmatch(f"{x:.0f}") for x in values):
         raise LeftOutError(f"looks like dates written as numbers ({quote(cells[0])}); {remedy}")
-    doubts = {
-        "it counts up as an ID does; --drop leaves it out": counts_up,
-        "it could be a spreadsheet's dates; --drop leaves it out": 36_526
-        <= values.min()
-        <= values.max()
-        < 51_136,
-        "it has leading zeros; --categorical makes them labels": any(
-            re.fullmatch(r"0\d+", str(x)) for x in cells[:200]
-        ),
-    }
-    table.notes.extend(
-        f"Column {quote(name)} is read as numbers, but {x}." for x in doubts if doubts[x]
-    )
+    note = f"Column {quote(name)} is read as numbers, but it"
+    if counts_up:
+        table.notes.append(f"{note} counts up as an ID does; --drop leaves it out.")
+    elif values.min() >= _DAY_2000 and values.max() < _DAY_2040:
+        table.notes.append(f"{note} could be a spreadsheet's dates; --drop leaves it out.")
+    elif any(re.fullmatch(r"0\d+", str(cell)) for cell in cells[:200]):
+        table.notes.append(f"{note} has leading zeros; --categorical makes them labels.")

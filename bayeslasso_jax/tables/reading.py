@@ -101,11 +101,8 @@ def _text_rows(path: Path, content: bytes, encoding: Any, separator: Any) -> tup
         raise ValueError(f"--separator must be one character or 'tab', not {separator!r}.")
     _check_size(path, cells=text.count(separator) + max(text.count("\n"), text.count("\r")))
     lines = io.StringIO(text, newline="")
-    reader, rows, line = (
-        csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True),
-        {},
-        1,
-    )
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    rows, line = {}, 1
     try:
         for record in reader:
             rows[line], line = list(map(str.strip, record)), reader.line_num + 1
@@ -134,9 +131,8 @@ def _sheet_rows(path: Path, content: bytes, name: str | None, prefix: str) -> Ro
     book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     if name is None:
-        chosen = [s for s in visible if any(x != "" for _, row in rows(s) for x in row)] or visible[
-            :1
-        ]
+        filled = [s for s in visible if any(x != "" for _, row in rows(s) for x in row)]
+        chosen = filled or visible[:1]
     else:
         chosen = [s for s in book.worksheets if fold(s.title) == fold(name)]
         chosen = chosen or [s for k, s in enumerate(visible, 1) if str(k) == name.strip()]
@@ -145,23 +141,27 @@ def _sheet_rows(path: Path, content: bytes, name: str | None, prefix: str) -> Ro
         titles = listing([sheet.title for sheet in chosen or visible])
         raise ValueError(f"{path} has {fault} {titles}. Choose one with {prefix}sheet.")
     saved = dict(rows(chosen[0]))
-    if any(
-        re.search(rb"<(\w+:)?f[ >]", archive.read(x)) for x in archive.namelist() if "sheets/" in x
-    ):
-        sheet = openpyxl.load_workbook(io.BytesIO(content), read_only=True)[chosen[0].title]
-        sheet.reset_dimensions()
-        formulas = [cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"]
-        # A program that writes formulas stores nothing, or 0, as the value of every one.
-        if (
-            formulas
-            and all(saved[x.row][x.column - 1] in ("", 0) for x in formulas)
-            and b"fullCalcOnLoad" in archive.read("xl/workbook.xml")
-        ):
-            raise ValueError(
-                f"{path}, cell {formulas[0].coordinate}: its formula has never been calculated. "
-                "Open the workbook in a spreadsheet program, recalculate it, and save it."
-            )
+    if (cell := _uncalculated(content, archive, chosen[0].title, saved)) is not None:
+        raise ValueError(
+            f"{path}, cell {cell}: its formula has never been calculated. Open the workbook in a "
+            "spreadsheet program, recalculate it, and save it."
+        )
     return saved
+
+
+def _uncalculated(content: bytes, archive: zipfile.ZipFile, title: str, saved: Rows) -> str | None:
+    """A program that writes formulas stores nothing, or 0, for each, and asks for a calculation."""
+    import openpyxl
+
+    sheets = (archive.read(name) for name in archive.namelist() if "sheets/" in name)
+    has_formulas = any(re.search(rb"<(\w+:)?f[ >]", xml) for xml in sheets)
+    if not (has_formulas and b"fullCalcOnLoad" in archive.read("xl/workbook.xml")):
+        return None
+    sheet = openpyxl.load_workbook(io.BytesIO(content), read_only=True)[title]
+    sheet.reset_dimensions()
+    formulas = [cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"]
+    blank = all(saved[cell.row][cell.column - 1] in ("", 0) for cell in formulas)
+    return formulas[0].coordinate if formulas and blank else None
 
 
 def _read_parquet(path: Path, content: bytes, decimal: str | None) -> Table:

@@ -27,60 +27,77 @@ def read_target(
     table: Table, name: str, rows: np.ndarray, family: Any, positive: Any
 ) -> tuple[np.ndarray, str, tuple[str, ...]]:
     """Its values in ``rows``, its family, and any labels for 0, 1 and so on."""
-    about, as_number = f"The target {quote(name)}", family not in (None, *_CLASSES)
-    declared = name in table.categories and not as_number
-    is_numeric = not declared and holds_numbers(table.columns[name][rows])
-    numbers = read_numbers(table, name, rows) if is_numeric else None
-    distinct = len(np.unique(numbers[0][rows])) if numbers else 0
-    if numbers and distinct > 1 and (as_number or (family is None and distinct > 2)):
-        y, labels = numbers[0][rows], ()
-        if family is None and not numbers[1] and looks_like_counts(y):
-            family = "negative_binomial"
-            table.notes.append(
-                f"{about} is fitted as counts (negative binomial), since it holds whole numbers "
-                "that pile up near zero. --family gaussian fits it as a plain number."
+    as_number = family not in (None, *_CLASSES)
+    is_declared = name in table.categories and not as_number
+    largest = None
+    if not is_declared and holds_numbers(table.columns[name][rows]):
+        values, unit = read_numbers(table, name, rows)
+        distinct, largest = len(np.unique(values[rows])), table.columns[name][np.nanargmax(values)]
+        if (as_number and distinct > 1) or (family is None and distinct > 2):
+            if positive is not None:
+                raise ValueError(
+                    f"{quote(name)} is fitted as a number, so --positive does not apply."
+                )
+            return (
+                values[rows],
+                _family_of_numbers(table, name, rows, values[rows], unit, family),
+                (),
             )
-        fault = f"is not a count. --family {family} needs whole numbers, 0 or more."
-        table.check(name, rows, (family not in COUNTS) | ((y >= 0) & (y % 1 == 0)), fault)
-        table.check(
-            name, rows, (family != "cox") | (y >= 0), "is negative, so it cannot be a time."
-        )
-    else:
-        largest = table.columns[name][np.nanargmax(numbers[0])] if numbers else None
-        y, labels = _read_classes(table, name, rows, largest if positive is None else positive)
-        table.check(
-            name, rows, len(labels) > 1, "is in every row used: there is nothing to explain."
-        )
-        table.check(name, rows, not as_number, f"is a label, and --family {family} needs numbers.")
-        family, sizes = family or _CLASSES[len(labels) > 2], np.bincount(y.astype(int))
-        rarest = f"is the rarest of the target's {len(labels):,} values ({listing(labels, 5)})."
-        for holds, fault in (
-            (family != "binomial" or len(labels) == 2, "--family binomial needs two values"),
-            (len(labels) <= _MOST_CLASSES, f"A target may have at most {_MOST_CLASSES} labels"),
-            (
-                family == "binomial" or sizes.min() > 1,
-                "A label that is in only one row cannot be learnt",
-            ),
-        ):
-            table.check(name, rows, holds | (y != sizes.argmin()), f"{rarest} {fault}.")
+    y, labels = _read_classes(table, name, rows, largest if positive is None else positive)
+    table.check(name, rows, len(labels) > 1, "is in every row used: there is nothing to explain.")
+    table.check(name, rows, not as_number, f"is a label, and --family {family} needs numbers.")
+    family = family or ("binomial" if len(labels) == 2 else "multinomial")
+    _check_classes(table, name, rows, y, labels, family)
+    if family == "binomial":
+        zero, one = map(quote, labels)
+        kind = f"is yes-or-no: {one} is 1 and {zero} is 0. --positive chooses which is 1"
+    elif positive is None:
         kind = f"has {len(labels)} labels, so it gets the multinomial lasso: {listing(labels)}"
-        if family == "binomial":
-            zero, one = map(quote, labels)
-            kind = f"is yes-or-no: {one} is 1 and {zero} is 0. --positive chooses which is 1"
-        other_way = "; --family gaussian fits it as a number" * is_numeric
-        table.notes.append(f"{about} {kind}{other_way}.")
-    if positive is not None and family != "binomial":
-        raise ValueError(f"{about} is not yes-or-no, so --positive does not apply.")
-    return y, family or "gaussian", labels
+    else:
+        raise ValueError(f"{quote(name)} has {listing(labels)}, so --positive does not apply.")
+    other_way = "; --family gaussian fits it as a number" * (largest is not None)
+    table.notes.append(f"The target {quote(name)} {kind}{other_way}.")
+    return y, family, labels
+
+
+def _family_of_numbers(
+    table: Table, name: str, rows: np.ndarray, y: np.ndarray, unit: str, family: str | None
+) -> str:
+    if family is None and not unit and looks_like_counts(y):
+        family = "negative_binomial"
+        table.notes.append(
+            f"The target {quote(name)} is fitted as counts (negative binomial), since it holds "
+            "whole numbers that pile up near zero. --family gaussian fits it as a plain number."
+        )
+    if family in COUNTS:
+        fault = f"is not a count. --family {family} needs whole numbers, 0 or more."
+        table.check(name, rows, (y >= 0) & (y % 1 == 0), fault)
+    if family == "cox":
+        table.check(name, rows, y >= 0, "is negative, so it cannot be a time.")
+    return family or "gaussian"
+
+
+def _check_classes(
+    table: Table, name: str, rows: np.ndarray, y: np.ndarray, labels: Any, family: str
+) -> None:
+    sizes = np.bincount(y.astype(int))
+    if family == "binomial" and len(labels) > 2:
+        fault = "--family binomial needs two values"
+    elif len(labels) > _MOST_CLASSES:
+        fault = f"A target may have at most {_MOST_CLASSES} labels"
+    elif family == "multinomial" and sizes.min() < 2:
+        fault = "A label that is in only one row cannot be learnt"
+    else:
+        return
+    rarest = f"is the rarest of the target's {len(labels):,} values ({listing(labels, 5)})"
+    table.check(name, rows, y != sizes.argmin(), f"{rarest}. {fault}.")
 
 
 def read_events(table: Table, name: str, rows: np.ndarray, positive: str | None) -> np.ndarray:
     """1 for an event. Which label means that is never guessed."""
     codes, labels = _read_classes(table, name, rows, positive)
-    keys, about = (
-        levels.keys(labels, labels),
-        f"The event column {quote(name)} has {listing(labels)}",
-    )
+    keys = levels.keys(labels, labels)
+    about = f"The event column {quote(name)} has {listing(labels)}"
     if len(keys) > 2:
         raise ValueError(f"{about}, and may have only two values.")
     if positive is None and not set(keys) <= {"0", "1"}:
