@@ -69,9 +69,8 @@ def test_runs_too_large_for_the_group_are_refused(machine):
 
 
 def test_the_accelerator_that_is_asked_is_one_of_this_process(monkeypatch):
-    local = SimpleNamespace(memory_stats=lambda: {"bytes_limit": MB})
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    local = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": MB})
     monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(), local])
-    monkeypatch.setattr(jax, "local_devices", lambda: [local])
+    monkeypatch.setattr(jax, "local_devices", lambda backend: [local])
     with pytest.raises(ValueError, match=r"0\.001 GB is available"):
         driver.require_room(1000, 1000, 0)

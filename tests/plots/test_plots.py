@@ -53,7 +53,7 @@ def texts(items):
 
 
 def test_path_draws_each_coefficient_under_its_name(cv):
-    ax = plots.coefficient_path(cv, NAMES)
+    ax = plots.coefficient_path(cv, NAMES, standardize=False)
     assert set(NAMES) < set(texts(ax.get_legend().get_texts()))
     for j, name in enumerate(NAMES):
         np.testing.assert_array_equal(lines(ax)[name].T, [cv.lams, cv.path.coef[:, j]])

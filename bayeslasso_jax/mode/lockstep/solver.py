@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from bayeslasso_jax.designs import Design
@@ -23,7 +24,7 @@ from bayeslasso_jax.mode.sequential.solver import Sequential
 from bayeslasso_jax.mode.solver import Parameters, Rows, Run, Solver
 from bayeslasso_jax.numerics import placement, pools
 from bayeslasso_jax.numerics.arrays import uses_numpy
-from bayeslasso_jax.numerics.programs import compiled
+from bayeslasso_jax.numerics.programs import compiled, runs_in_numpy
 from bayeslasso_jax.numerics.pytrees import static
 from bayeslasso_jax.numerics.status import Status
 from bayeslasso_jax.penalties import L1
@@ -49,7 +50,9 @@ class Lockstep(Newton):
     def path(
         self, problem: Problem, lams: Array, l2: Array, init: Any, dense: bool = False
     ) -> Rows:
-        return _solve(problem, lams, l2, init)
+        rows = _solve(problem, lams, l2, init)
+        # NumPy goes on to write in them.
+        return jax.tree.map(np.array, rows) if runs_in_numpy(problem) else rows
 
     def float32_gaps(self, parameters: Parameters, units: Units, rows: Rows) -> Array:
         problem = parameters[0]
