@@ -96,9 +96,7 @@ def _on_the_device_asked_for(request):
         request.getfixturevalue("as_on_a_gpu")
 
 
-@pytest.fixture(
-    params=["cpu", pytest.param("lockstep", marks=[pytest.mark.slow, pytest.mark.float32])]
-)
+@pytest.fixture(params=["cpu", pytest.param("lockstep", marks=pytest.mark.slow)])
 def either_device(request):
     if request.param == "lockstep":
         request.getfixturevalue("as_on_a_gpu")

@@ -16,7 +16,8 @@ _GROUPED_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 def holds_numbers(cells: np.ndarray) -> bool:
     """By majority, so that a stray word cannot turn a column of numbers into labels."""
-    if all(map(is_number, cells[:: len(cells) // 50 + 1])):
+    with suppress(TypeError, ValueError):
+        cells[:: len(cells) // 50 + 1].astype(float)
         return True
     counts = Counter(cells.tolist())
     numbers = [count for cell, count in counts.items() if is_number(cell)]

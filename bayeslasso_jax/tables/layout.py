@@ -95,18 +95,18 @@ def _is_value(cell: Any) -> bool:
 
 def _find_header(place: str, rows: Rows, lines: list[int], prefix: str) -> int:
     """The first line that spans the table; titles are narrower or sparser."""
-    widths = Counter(_width(rows[line]) for line in lines if len(_filled(rows[line])) > 1)
+    filled = {line: len(rows[line]) - rows[line].count("") for line in lines}
+    widths = Counter(_width(rows[line]) for line in lines if filled[line] > 1)
     width = max(widths, key=lambda each: (widths[each], each), default=1)
-    spanning = {line: len(_filled(rows[line])) for line in lines if _width(rows[line]) >= width}
-    k = lines.index(
-        next(x for x, filled in spanning.items() if 2 * filled >= max(spanning.values()))
-    )
+    spanning = [line for line in lines if _width(rows[line]) >= width]
+    fullest = max(filled[line] for line in spanning)
+    k = lines.index(next(line for line in spanning if 2 * filled[line] >= fullest))
     if k + 1 == len(lines):
         return lines[0]
     # Names may be numbers (years, wavelengths), but not above every column of numbers.
     pairs = zip(rows[lines[k]], rows[lines[k + 1]], strict=False)
-    above = [name for name, cell in pairs if _is_value(cell) and name not in ("", "NA")]
-    if not above or not all(map(_is_value, above)):
+    above = (_is_value(name) for name, cell in pairs if _is_value(cell) and name not in ("", "NA"))
+    if not (next(above, False) and all(above)):
         return lines[k]
     if k and 1 < _width(rows[lines[k - 1]]) < width:
         return lines[k - 1]  # A header that is too short, which the check of widths explains.

@@ -1,9 +1,10 @@
 """A file's cells, with the means to point back at the file."""
 
 import difflib
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,17 @@ def quote(cell: Any) -> str:
 def listing(items: Sequence[Any], limit: int = 8) -> str:
     shown = ", ".join(str(item) if isinstance(item, int) else quote(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+@cache
+def _gaps(words: tuple[str, ...]) -> set[Any]:
+    """In each of the usual letter cases, which is quicker than folding every cell."""
+    gaps = {
+        case(word.strip())
+        for word in ("", *words)
+        for case in (str, str.lower, str.upper, str.title, str.capitalize)
+    }
+    return gaps | {float(word) for word in gaps if re.fullmatch(r"-?\d+\.?\d*", word)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +86,8 @@ class Table:
 
     def present(self, name: str, words: Collection[str]) -> np.ndarray:
         """The rows whose cell is neither empty nor one of these words, or the number it spells."""
-        gaps: set[Any] = {"", *(word.strip().casefold() for word in words)}
-        gaps |= {
-            float(word) for word in gaps if word.removeprefix("-").replace(".", "", 1).isdecimal()
-        }
-        cells = self.columns[name].tolist()
-        return np.array([(x.casefold() if type(x) is str else x) not in gaps for x in cells])
+        gaps, cells = _gaps(tuple(words)), self.columns[name].tolist()
+        return ~np.fromiter(map(gaps.__contains__, cells), bool, len(cells))
 
     def where(self, rows: Any) -> str:
         """Some rows, as the user would look them up: ``lines 4, 9``."""

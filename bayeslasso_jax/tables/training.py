@@ -52,10 +52,12 @@ def read_training_rows(
     if "event" in roles:
         y = np.column_stack([y, read_events(table, roles["event"], rows, positive)])
 
-    X = pd.DataFrame(columns, table.lines)[rows]
     constant = [name for name, cells in columns.items() if len(pd.unique(cells[rows])) < 2]
     table.notes.extend(f"Left out column {quote(name)}: it is constant." for name in constant)
-    if (X := X.drop(columns=constant)).empty:
+    for name in constant:
+        del columns[name]
+    used = {name: cells[rows] for name, cells in columns.items()}
+    if (X := pd.DataFrame(used, table.lines[rows])).empty:
         raise ValueError(
             " ".join([f"{table.source} has no columns to fit with.", *table.notes[-8:]])
         )

@@ -118,7 +118,8 @@ def _advance_one(
 
 @compiled()
 def _advance_all(*args: Any) -> tuple[Any, Draw, Array]:
-    each, sampler = jax.vmap(_advance, (None, None, 0, 0, None, None)), args[0]
+    each: Callable = jax.vmap(_advance, (None, None, 0, 0, None, None))
+    sampler = args[0]
     if not (runs_in_lockstep() and sampler.can_defer):
         return each(*args)
     with fixed_work.deferring():
