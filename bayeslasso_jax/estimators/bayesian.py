@@ -15,7 +15,6 @@ from bayeslasso_jax.numerics import precision
 from bayeslasso_jax.posterior import sample
 from bayeslasso_jax.posterior.questions.draws import Draws
 from bayeslasso_jax.posterior.questions.prediction import for_new_rows
-from bayeslasso_jax.posterior.questions.projection import mean_prediction
 from bayeslasso_jax.priors import Prior
 
 
@@ -178,7 +177,7 @@ class BayesianLasso(Regressor, _Sampled):
         """
         if self._family.is_location and self.encoding_ is None:
             return super().predict(X, offset)
-        return mean_prediction(self._draws_for(X, offset))
+        return self._draws_for(X, offset).posterior_means()
 
 
 class BayesianLassoClassifier(Classifier, _Sampled):

@@ -56,10 +56,8 @@ def encode(
         raise ValueError(f"X must be a matrix (n, p), but has shape {np.shape(X)}")
     if not (names := labels.column_names(X) or names):
         names = tuple(f"x{j}" for j in range(np.shape(X)[1]))
-        given, unshrunk = (
-            given.by_number(),
-            [f"x{j}" if isinstance(j, Integral) else j for j in unshrunk],
-        )
+        given = given.by_number()
+        unshrunk = [f"x{j}" if isinstance(j, Integral) else j for j in unshrunk]
     free = set(map(str, unshrunk))
     if unknown := sorted(free - set(names)):
         raise ValueError(f"unshrunk has {labels.listed(unknown)}, but X has no such column")

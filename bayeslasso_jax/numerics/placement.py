@@ -1,7 +1,7 @@
 """Which device a call runs on. A direct call chooses; a traced one goes where its data are."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -40,15 +40,20 @@ def _cpu() -> Any:
         return None
 
 
-def entries(arguments: Any) -> int:
-    """Of the largest dense array or frame."""
-    leaves = [x for x in arguments if not scipy.sparse.issparse(x)]
-    shapes = [getattr(x, "shape", None) for x in leaves]
+def entries(arguments: Iterable[Any]) -> int:
+    """Of the largest array or frame."""
+    shapes = [getattr(x, "shape", None) for x in arguments]
     return max((math.prod(shape) for shape in shapes if isinstance(shape, tuple)), default=0)
 
 
-def is_large(entries: int, chains: Any) -> bool:
-    return entries >= _LEAST_ENTRIES or (isinstance(chains, int) and chains >= _LEAST_CHAINS)
+def _is_sparse(x: Any) -> bool:
+    dtypes = x.dtypes if hasattr(x, "iloc") and x.ndim == 2 else ()
+    return scipy.sparse.issparse(x) or any(hasattr(dtype, "fill_value") for dtype in dtypes)
+
+
+def is_large(arguments: Iterable[Any], chains: Any) -> bool:
+    large = (x for x in arguments if entries([x]) >= _LEAST_ENTRIES)
+    return not all(map(_is_sparse, large)) or (isinstance(chains, int) and chains >= _LEAST_CHAINS)
 
 
 @contextmanager

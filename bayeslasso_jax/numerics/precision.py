@@ -71,9 +71,9 @@ def direct_in_float64(fn: Callable[P, R]) -> Callable[P, R]:
         if not is_direct((args, kwargs)):
             with tracing():
                 return fn(*args, **kwargs)
-        entries = placement.entries((*args, *kwargs.values()))
-        chains: Any = kwargs.get("num_chains", 0)
-        is_large = placement.is_large(entries, chains) or kwargs.get("solver") == "lockstep"
+        given, chains = (*args, *kwargs.values()), kwargs.get("num_chains")
+        entries = placement.entries(given)
+        is_large = placement.is_large(given, chains) or kwargs.get("solver") == "lockstep"
         with direct_call((args, kwargs), is_large) as (args, kwargs), lapack.blas_for(entries):
             result = fn(*args, **kwargs)
         return rounded(result) if float_dtype() == np.float32 else on_device(result)

@@ -178,7 +178,7 @@ def resume(posterior: Posterior, num_samples: int, progress: bool | None) -> Pos
     # The chains go on in the precision in which they began.
     float64 = posterior.shifted_intercept.dtype == np.float64
     direct = float64 and precision.is_direct(posterior)
-    is_large = placement.is_large(math.prod(model.data.X.shape), count)
+    is_large = placement.is_large([] if model.request.is_sparse else [model.data.X], count)
     with (
         precision.direct_call(posterior.chains, is_large)
         if direct

@@ -22,7 +22,8 @@ class Forecast(NamedTuple):
     prob: float
 
     def to_text(self) -> str:
-        relative = ": the relative hazard" * (self.rows.schema.family == "cox")
+        against = "the average row" if "lower" in self.frame else "a row of zeros"
+        relative = f": the hazard, relative to {against}" * (self.rows.schema.family == "cox")
         return f"Predictions for {self.source}{relative}\n{predictions_text(self.frame, self.prob)}"
 
 

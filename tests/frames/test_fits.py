@@ -128,3 +128,11 @@ def test_tuning_takes_frames():
     assert fitted.scales.shape == (2,) and np.ptp(fitted.prior.weights[1:4]) < 1e-12
     mean = bl.expectation(KEY, lambda coef: coef[3] - coef[1], X, Y, fitted.prior)
     assert abs(mean - 2) < 0.5
+
+
+@pytest.mark.slow
+def test_the_mean_count_of_a_new_level_is_among_those_of_the_fitted_ones():
+    counts = np.random.default_rng(0).poisson(X["site"].map({"north": 1, "South": 3, "west": 9}))
+    posterior = bl.sample(KEY, X, counts, family="poisson")
+    found = posterior.predict(X[:3].assign(age=60, sex="f", site=["north", "east", "west"]))
+    assert found.mean[0] < found.mean[1] < found.mean[2] < found.mean_upper[1]

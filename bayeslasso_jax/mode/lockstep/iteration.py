@@ -186,10 +186,8 @@ def _step_length(member: Member, state: State, eta: Array, step: steps.Step) -> 
         rise = slope(trial)
         first = jnp.where(k == 0, rise, first)
         rising = rise >= jnp.where(k == 1, -0.1 * abs(first), 0)
-        low, high = (
-            jnp.where((k > 0) & rising, trial, low),
-            jnp.where((k > 0) & ~rising, trial, high),
-        )
+        low = jnp.where((k > 0) & rising, trial, low)
+        high = jnp.where((k > 0) & ~rising, trial, high)
         return (low, high, first), None
 
     search = _SHORTEST_STEP * longest, longest, longest

@@ -87,11 +87,8 @@ def move_summed(sweep: Sweep, share: Array, log_slab: Array, variates: Variates)
     indicators, no factor could pass from the one account to the other. ``share`` is by column.
     """
     target, now = sweep.target, sweep.scales
-    index, small, squares = (
-        target.prior.group_index,
-        sweep.spread() ** 2,
-        (sweep.theta / now.sigma) ** 2,
-    )
+    index, small = target.prior.group_index, sweep.spread() ** 2
+    squares = (sweep.theta / now.sigma) ** 2
 
     def height(shift: Array) -> Array:
         narrow = small * jnp.exp(2 * shift[index])

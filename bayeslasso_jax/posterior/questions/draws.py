@@ -35,6 +35,8 @@ class Draws:
     weights: np.ndarray
     x_shift: np.ndarray
     y_shift: np.ndarray
+    coef_for_means: np.ndarray | None = None
+    """In place of ``coef``, where its tails would make a mean over the draws infinite."""
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -112,6 +114,11 @@ class Draws:
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return self.ask(self.family.mean, eta)
+
+    def posterior_means(self) -> np.ndarray:
+        """Of each row's outcome."""
+        own = self if self.coef_for_means is None else self.replace(coef=self.coef_for_means)
+        return np.concatenate([self.mean(eta).mean(1) for _, eta in own.linear_predictors()])
 
     def interval(self, eta: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return self.ask(self.family.predictive_interval, eta, self.sigma, ends)

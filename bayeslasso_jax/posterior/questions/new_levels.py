@@ -9,13 +9,14 @@ from jax import Array
 
 from bayeslasso_jax.numerics import precision
 from bayeslasso_jax.numerics.programs import compiled
+from bayeslasso_jax.posterior.questions.draws import Draws
 from bayeslasso_jax.priors import Prior
 
 if TYPE_CHECKING:
     from bayeslasso_jax.posterior.result import Posterior
 
 _TAIL = 0.001
-"""Draws beyond this quantile are moved in to it. Under a log link one would swamp the mean."""
+"""Draws beyond this quantile are moved in to it. One from a heavy tail would swamp the mean."""
 
 
 def draw(posterior: "Posterior") -> dict[int, np.ndarray]:
@@ -62,3 +63,21 @@ def _draw_units(key: Array, prior: Prior, latent: dict[str, Array], over_sigma: 
 
     keys = jax.random.split(key, len(over_sigma))
     return jax.vmap(one)(keys, jax.tree.map(jnp.ravel, latent), over_sigma)
+
+
+def extend(draws: Draws, posterior: "Posterior", unseen: dict[int, np.ndarray]) -> Draws:
+    """With a column for each category that has a new level in some of the rows.
+
+    Under a log link a new level's mean is infinite, since its prior has a heavier tail than a
+    normal law. There the mean alone is taken with each effect held within the fitted levels'.
+    """
+    encoding: Any = posterior.encoding
+    effects = np.column_stack([posterior.new_level_effects[k] for k in unseen])
+    wider = draws.with_columns(np.column_stack([*unseen.values()]), effects)
+    if draws.family.is_location or np.max(draws.mean(np.array([30.0]))) < 1e6:
+        return wider
+    for place, k in enumerate(unseen):
+        fitted = draws.coef[:, encoding.sources == k][:, : len(encoding.columns[k].terms)]
+        fitted = fitted if encoding.columns[k].reference is None else fitted * [-0.5, 0.5]
+        effects[:, place] = np.clip(effects[:, place], fitted.min(1), fitted.max(1))
+    return wider.replace(coef_for_means=np.hstack([draws.coef, effects]))

@@ -7,6 +7,7 @@ import numpy as np
 from bayeslasso_jax.frames.encoding import Rows
 from bayeslasso_jax.inputs import blurring, checks, labels
 from bayeslasso_jax.inputs.data import as_matrix, as_offset, require_offset_if
+from bayeslasso_jax.posterior.questions import new_levels
 from bayeslasso_jax.posterior.questions.draws import Draws, interval_ends
 from bayeslasso_jax.posterior.questions.on_host import host_matrix
 
@@ -39,15 +40,13 @@ def for_new_rows(posterior: "Posterior", X: Any, offset: Any) -> Draws:
         draws = posterior.fitted_draws("Predicting without X")
     else:
         require_offset_if(posterior.has_offset, offset)
-        read = (
-            Rows(labels.select_columns("X", X, names), {})
-            if encoding is None
-            else encoding.read(X, lambda k: k in posterior.new_level_effects)
-        )
+        if encoding is None:
+            read = Rows(labels.select_columns("X", X, names), {})
+        else:
+            read = encoding.read(X, lambda k: k in posterior.new_level_effects)
         draws = _on_matrix(posterior.host_draws(), read.matrix, names)
         if read.unseen:
-            effects = [posterior.new_level_effects[k] for k in read.unseen]
-            draws = draws.with_columns(*map(np.column_stack, ([*read.unseen.values()], effects)))
+            draws = new_levels.extend(draws, posterior, read.unseen)
     if offset is None:
         return draws
     return draws.replace(offset=np.asarray(as_offset(offset, draws.X.shape[0], index), np.float64))
@@ -69,4 +68,6 @@ def predict(draws: Draws, prob: float) -> Prediction:
         mean = draws.mean(eta)
         table[0, rows], table[1:3, rows] = mean.mean(1), np.quantile(mean, ends, axis=1)
         table[3:, rows] = draws.interval(eta, ends)
+    if draws.coef_for_means is not None:
+        table[0] = draws.posterior_means()
     return Prediction(*(table + draws.y_shift))

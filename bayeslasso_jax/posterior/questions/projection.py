@@ -50,7 +50,7 @@ class Search(NamedTuple):
     @classmethod
     def forward(cls, draws: Draws, layout: Layout, max_size: int | None) -> "Search":
         (n, p), origin = draws.X.shape, draws.X.mean(0) * layout.centred
-        X, fit = np.column_stack([draws.X - origin, np.ones(n)]), mean_prediction(draws)
+        X, fit = np.column_stack([draws.X - origin, np.ones(n)]), draws.posterior_means()
         base = [p] * layout.centred + list(layout.unshrunk)
         # Near the fit, the loss of a projection is a weighted sum of squares in eta.
         eta = draws.X @ draws.coef.mean(0) + draws.intercept.mean()
@@ -139,10 +139,6 @@ class Search(NamedTuple):
             yield mean
         while True:
             yield mean
-
-
-def mean_prediction(draws: Draws) -> np.ndarray:
-    return np.concatenate([draws.mean(eta).mean(1) for _, eta in draws.linear_predictors()])
 
 
 def _forward_order(X: np.ndarray, eta: np.ndarray, base: list, free: np.ndarray, most: int) -> list:

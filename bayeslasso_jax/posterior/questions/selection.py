@@ -18,7 +18,7 @@ from bayeslasso_jax.posterior.questions.draws import Draws
 from bayeslasso_jax.posterior.questions.held_out import total
 from bayeslasso_jax.posterior.questions.k_fold import Refit, refit_folds
 from bayeslasso_jax.posterior.questions.leave_one_out import good_k, leave_out, require_enough
-from bayeslasso_jax.posterior.questions.projection import Search, mean_prediction, working
+from bayeslasso_jax.posterior.questions.projection import Search, working
 
 _FOLDS = 5
 _ROWS_PER_COLUMN = 20
@@ -166,7 +166,7 @@ def _k_fold(whole: Draws, refit: Refit, layout: Layout, max_size: int | None) ->
     for held_out, draws, agrees in refit_folds(whole, refit, min(_FOLDS, len(whole.y)), 0):
         draws = working(draws)
         unseen = draws.on(whole, held_out)
-        reference[held_out] = mean_prediction(unseen)
+        reference[held_out] = unseen.posterior_means()
         folds.append((held_out, Search.forward(draws, layout, max_size).predictions(draws, unseen)))
         mixed &= agrees
 
