@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import log_expit, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from bayeslasso_jax.estimators.base import Classifier, LinearModel, Regressor
 from bayeslasso_jax.inputs import labels
@@ -175,6 +176,7 @@ class BayesianLasso(Regressor, _Sampled):
         Returns:
             An array of shape (n,).
         """
+        check_is_fitted(self, "coef_")
         if self._family.is_location and self.encoding_ is None:
             return super().predict(X, offset)
         return self._draws_for(X, offset).posterior_means()
