@@ -12,10 +12,10 @@ def with_turns(fn: Callable[..., Any]) -> Callable[..., tuple[Any, int]]:
     turns = []
 
     def rewrite(value: Any) -> Any:
-        if isinstance(value, ClosedJaxpr):
-            return value.replace(jaxpr=rewrite(value.jaxpr))
+        # The two are one class in the newest JAX, so Jaxpr is asked for first.
         if not isinstance(value, Jaxpr):
-            return value
+            closed = isinstance(value, ClosedJaxpr)
+            return value.replace(jaxpr=rewrite(value.jaxpr)) if closed else value
         equations = [rewrite_equation(equation) for equation in value.eqns]
         return value.replace(
             eqns=equations, effects=value.effects.union(*(x.effects for x in equations))
