@@ -1,32 +1,52 @@
-"""Simulation-based calibration (Talts et al. 2018) of every prior and sampler, batched by vmap.
+"""Simulation-based calibration (Talts et al. 2018) of every family, prior and sampler.
 
 Parameters are drawn from the prior and data from the model. If the sampler is right, the rank of
-each true value among its posterior draws is uniform. Exits with 1 if any is not.
+each true value among its posterior draws is uniform. Each case is tested, and so are the pooled
+ranks of each family, prior and sampler, which show a fault that is too small for one case to show.
+Exits with 1 if any is not uniform.
 """
 
 import argparse
+import collections
+import functools
 import itertools
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from common import header, row, synthetic
+from joblib import Parallel, delayed
 from numpyro.handlers import seed, trace
 from scipy.stats import chisquare
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import priors
+from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.families import get_family
 from bayeslasso_jax.priors.sparse import SparsePrior
 
 SAMPLERS = ("gram", "kernel", "coordinate", "iterative", "nuts")
-PRIORS = (priors.Laplace, priors.Gaussian, priors.ElasticNet, priors.Horseshoe)
-PRIORS += (priors.LaplacePlusSparse, priors.SpikeAndSlab)
+PRIORS = ("Laplace", "Gaussian", "ElasticNet", "Horseshoe", "LaplacePlusSparse", "SpikeAndSlab")
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "student_t", "cox")
-DRAWS, BINS = 39, 10
+BINS = 10
+WATCHED = ("scale", "first coefficient", "last coefficient", "their size", "likelihood", "noise")
+
+
+class Case(NamedTuple):
+    family: str
+    prior: str
+    sampler: str
+
+    def exists(self) -> bool:
+        if self.prior == "SpikeAndSlab":
+            # It has no NUTS, and without a factorisation one Gibbs sampler whatever the strategy.
+            return self.sampler in ("gram", "kernel")
+        needs_latent_rows = self.sampler in ("coordinate", "iterative")
+        return not needs_latent_rows or get_family(self.family).can_augment()
 
 
 def simulate(key: jax.Array, X: Any, model: dict[str, Any]) -> dict[str, Any]:
@@ -42,17 +62,19 @@ def simulate(key: jax.Array, X: Any, model: dict[str, Any]) -> dict[str, Any]:
     return truth
 
 
-def ranks(key: jax.Array, X: Any, model: dict[str, Any], sampler: str) -> tuple[jax.Array, Any]:
-    """Of the scale, two coefficients, the size of all, the likelihood, and σ or its like."""
+def ranks(
+    key: jax.Array, X: Any, model: dict[str, Any], sampler: str, draws: int
+) -> tuple[jax.Array, Any]:
+    """Of what is ``WATCHED``. The noise is σ, or the family's own parameter."""
     data_key, sampler_key, tie_key = jax.random.split(key, 3)
     truth = simulate(data_key, X, model)
     how = (
         {"method": "nuts", "thin": 5, "num_warmup": 200}
         if sampler == "nuts"
-        else {"strategy": sampler, "thin": 25}
+        else {"strategy": sampler, "thin": 25, "num_warmup": 200}
     )
     posterior = bl.sample(
-        sampler_key, X, truth["y"], **model, **how, num_chains=1, num_samples=DRAWS
+        sampler_key, X, truth["y"], **model, **how, num_chains=1, num_samples=draws
     )
 
     y, family = get_family(model["family"]).read(truth["y"], len(X), None, "y")
@@ -77,56 +99,75 @@ def ranks(key: jax.Array, X: Any, model: dict[str, Any], sampler: str) -> tuple[
     return jnp.sum(drawn < real, 0) + ties, posterior.status
 
 
+def histograms(index: int, case: Case, args: argparse.Namespace) -> np.ndarray:
+    """The counts of ranks, with a row for each thing that is watched."""
+    jax.config.update("jax_enable_x64", True)
+    X, _ = synthetic(*((10, 16) if case.sampler == "kernel" else (16, 6)))
+    make = getattr(priors, case.prior)
+    # Several effects, which a batch of ranks would otherwise seldom see.
+    extra: dict = {"expected_effects": 3.0} if issubclass(make, SparsePrior) else {}
+    if make is priors.LaplacePlusSparse:
+        extra["slab_scale"] = dist.LogNormal(0.5, 0.3)
+    if args.groups:
+        extra["groups"] = np.resize([0, 0, 1, 0, 2, 2], X.shape[1])
+    model = {
+        "family": case.family,
+        "fit_intercept": False,
+        "prior": make(dist.LogNormal(-1.0, 0.5), noise_scaled=index % 3 == 0, **extra),
+        "sigma2": dist.InverseGamma(3.0, 2.0) if get_family(case.family).has_noise else None,
+    }
+    keys = jax.random.split(jax.random.key(index), args.replicates)
+    one = functools.partial(ranks, X=X, model=model, sampler=case.sampler, draws=args.draws)
+    if runs_in_lockstep():
+        found, status = bl.batched(one)(keys)
+    else:
+        # On a CPU a loop is as fast as a batch, and compiles sooner.
+        found, status = map(np.array, zip(*map(jax.jit(one), keys), strict=True))
+    # Leaving out data sets of one class selects on the data alone, so ranks stay uniform.
+    bins = found[status != bl.Status.INVALID_INPUT] * BINS // (args.draws + 1)
+    return np.array([np.bincount(column, minlength=BINS) for column in bins.T])
+
+
+def judge(names: Sequence[str], counts: np.ndarray) -> float:
+    p_values = chisquare(counts, axis=1).pvalue
+    row(*names, counts[0].sum(), float(p_values.min()), WATCHED[p_values.argmin()])
+    return float(p_values.min())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=500)
+    parser.add_argument("--draws", type=int, default=39, choices=(9, 19, 39))
     parser.add_argument(
         "--only",
         nargs="+",
-        default=[],
+        default=FAMILIES,
         help="choices such as Horseshoe, or poisson,gram for both at once",
     )
     parser.add_argument("--groups", action="store_true", help="give each prior three groups")
+    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one a core")
     args = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
-    cases = list(itertools.product(FAMILIES, PRIORS, SAMPLERS))
-    least, count = 1.0, 0
-
-    header("family", "prior", "sampler", "data sets", "least p-value of six")
-    for index, (family, make, sampler) in enumerate(cases):
-        # Without a factorisation, the spike and slab has one Gibbs sampler whatever the strategy.
-        if make is priors.SpikeAndSlab and sampler not in ("gram", "kernel"):
-            continue
-        if sampler in ("coordinate", "iterative") and not get_family(family).can_augment():
-            continue
-        if not any(
-            set(words.split(",")) <= {family, make.__name__, sampler}
-            for words in args.only or [family]
-        ):
-            continue
-        count += 1
-        X, _ = synthetic(*((10, 16) if sampler == "kernel" else (16, 6)))
-        model = {"family": family, "fit_intercept": False}
-        # Several effects, which a batch of ranks would otherwise seldom see.
-        extra: dict = {"expected_effects": 3.0} if issubclass(make, SparsePrior) else {}
-        if make is priors.LaplacePlusSparse:
-            extra["slab_scale"] = dist.LogNormal(0.5, 0.3)
-        if args.groups:
-            extra["groups"] = np.resize([0, 0, 1, 0, 2, 2], X.shape[1])
-        model["prior"] = make(dist.LogNormal(-1.0, 0.5), noise_scaled=index % 3 == 0, **extra)
-        model["sigma2"] = dist.InverseGamma(3.0, 2.0) if get_family(family).has_noise else None
-        keys = jax.random.split(jax.random.key(index), args.replicates)
-        # In a batch, every NUTS tree would be as deep as the deepest.
-        chunk = {"chunk_size": 1} if sampler == "nuts" else {}
-        found, status = bl.batched(lambda key, c=(X, model, sampler): ranks(key, *c), **chunk)(keys)
-        # Leaving out data sets of one class selects on the data alone, so ranks stay uniform.
-        found = found[status != bl.Status.INVALID_INPUT]
-        counts = [np.bincount(column * BINS // (DRAWS + 1), minlength=BINS) for column in found.T]
-        p_value = float(chisquare(counts, axis=1).pvalue.min())
-        row(family, make.__name__, sampler, len(found), p_value)
-        least = min(least, p_value)
-    overall = min(least * 6 * count, 1)
-    print(f"\nLeast p-value {least:.2g}; with Bonferroni's correction {overall:.2g}.")
+    cases = {
+        index: case
+        for index, case in enumerate(map(Case._make, itertools.product(FAMILIES, PRIORS, SAMPLERS)))
+        if case.exists() and any(set(words.split(",")) <= set(case) for words in args.only)
+    }
+    if not cases:
+        parser.error("--only matches no case")
+    run = Parallel(args.jobs, return_as="generator", batch_size=1)
+    found = run(delayed(histograms)(*pair, args) for pair in cases.items())
+    pooled, p_values = collections.defaultdict(list), []
+    header("family", "prior", "sampler", "data sets", "least p-value of six", "of")
+    for case, counts in zip(cases.values(), found, strict=True):
+        p_values.append(judge(case, counts))
+        for name in (*case, "all"):
+            pooled[name].append(counts)
+    header("pooled over", "data sets", "least p-value of six", "of")
+    for name in (*FAMILIES, *PRIORS, *SAMPLERS, "all"):
+        if len(pooled[name]) > 1:
+            p_values.append(judge([name], np.sum(pooled[name], 0)))
+    overall = min(min(p_values) * len(WATCHED) * len(p_values), 1)
+    print(f"\nLeast p-value {min(p_values):.2g}; with Bonferroni's correction {overall:.2g}.")
     sys.exit(overall < 0.01)
 
 
