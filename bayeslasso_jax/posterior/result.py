@@ -7,7 +7,6 @@ import warnings
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,25 +15,26 @@ from bayeslasso_jax.frames import Encoding
 from bayeslasso_jax.inputs import checks, labels
 from bayeslasso_jax.inputs.data import Data
 from bayeslasso_jax.numerics import precision, pytrees
-from bayeslasso_jax.numerics.status import NotMixedWarning, raise_on_failure
+from bayeslasso_jax.numerics.status import NotMixedWarning
 from bayeslasso_jax.numerics.tracing import is_traced
 from bayeslasso_jax.posterior import saving
 from bayeslasso_jax.posterior.density.request import Request
-from bayeslasso_jax.posterior.density.target import Coordinates, prepare
+from bayeslasso_jax.posterior.density.target import Coordinates
 from bayeslasso_jax.posterior.questions import (
     evidence,
     explained,
     export,
+    inclusion,
     k_fold,
     leave_one_out,
     new_levels,
     on_host,
     prediction,
+    refusals,
     selection,
     verdict,
 )
-from bayeslasso_jax.posterior.questions.credible_sets import credible_sets
-from bayeslasso_jax.posterior.questions.draws import Draws, Quantities, interval_ends
+from bayeslasso_jax.posterior.questions.draws import Draws, interval_ends
 from bayeslasso_jax.posterior.questions.group_scales import group_scales
 from bayeslasso_jax.posterior.questions.summary import (
     Summary,
@@ -191,7 +191,7 @@ class Posterior:
         Returns:
             By label, draws with axes [chain, draw].
         """
-        self._require_single()
+        refusals.require_single(self)
         return group_scales(
             self.prior, self.unrounded("scale"), self.unrounded("sigma"), self.latent
         )
@@ -209,7 +209,7 @@ class Posterior:
         Returns:
             A ``Summary``.
         """
-        summary = summarise(*self._for_verdict(), prob)
+        summary = summarise(*verdict.grounds(self), prob)
         return dataclasses.replace(summary, prior=self.prior_name)
 
     def predict(
@@ -307,7 +307,8 @@ class Posterior:
         for name, value in (("max_size", max_size), ("max_rows", max_rows)):
             if value is not None:
                 checks.require_count(name, value, 1)
-        self._require_dense("select")
+        self._require_chains("select")
+        refusals.require_dense(self, "select")
         draws, layout, mixed = self.host_draws(), self.model.coordinates.layout, not self._problems
         refit, names = functools.partial(self._refit, _DRAWS_TO_SELECT), self.feature_names
         result = selection.select(draws, refit, names, layout, max_size, max_rows, mixed)
@@ -327,18 +328,10 @@ class Posterior:
         It is Rao-Blackwellised, so it is more accurate than the mean of ``latent["included"]``.
         An unshrunk column has 1. It also works under a trace, and on a batch.
         """
-        self._require_indicators()
-        library: Any = jnp if is_traced(self.coef) else np
-        if "inclusion" in self.latent:
-            means = library.asarray(self.latent["inclusion"]).mean(-2)
-        else:
-            means = library.asarray(self.chains.sampler.averages(self.chains.states)["inclusion"])
-        if library is np and self.coef.ndim == 3 and self.status == 0:
+        refusals.require_indicators(self)
+        if not is_traced(self.coef) and self.coef.ndim == 3 and self.status == 0:
             self.warn_unless_mixed()
-        p = self.coef.shape[-1]
-        forced = np.isin(np.arange(p), self.prior.unshrunk)
-        inclusion = library.where(forced, 1, library.minimum(means.mean(-2)[..., :p], 1))
-        return library.where(library.asarray(self.status)[..., None] == 0, inclusion, np.nan)
+        return inclusion.probabilities(self)
 
     def credible_sets(self, prob: float = 0.95, min_correlation: float = 0.5) -> list[np.ndarray]:
         """Disjoint sets of columns, each of which very probably holds a real effect.
@@ -353,35 +346,15 @@ class Posterior:
         Returns:
             Arrays of column numbers. The set with the likeliest column comes first.
         """
-        self._require_indicators()
+        refusals.require_indicators(self)
         self._require_chains("credible_sets")
-        self._require_single()
-        interval_ends(prob)
-        checks.require("min_correlation", min_correlation, lambda r: 0 <= r <= 1, "from 0 to 1")
-        with precision.direct_call():
-            columns = precision.on_host(
-                prepare(precision.in_working_precision(self.model.request))[0].Z
-            )
-        included = np.asarray(self.latent["included"]).reshape(-1, columns.shape[1])
+        refusals.require_single(self)
+        result = inclusion.sets(self, prob, min_correlation)
         self.warn_unless_mixed()
-        return credible_sets(included, columns, prob, min_correlation)
+        return result
 
     def _require_chains(self, method: str) -> None:
         """A saved posterior refuses here."""
-
-    def _require_dense(self, method: str) -> None:
-        self._require_chains(method)
-        if self.model.request.is_sparse:
-            raise ValueError(
-                f"{method} would make the sparse X dense. If there is room, sample X.toarray()."
-            )
-
-    def _require_indicators(self) -> None:
-        if "included" not in self.latent:
-            raise ValueError(
-                f"Under {self.prior_name} no column is ever in or out. Sample with "
-                "priors.SpikeAndSlab() or priors.LaplacePlusSparse(), or use select()."
-            )
 
     def r2(self) -> np.ndarray:
         """The share of the variance of the fitted rows that the model explains.
@@ -408,7 +381,8 @@ class Posterior:
             An ``Evidence``.
         """
         checks.require_count("num_sweeps", num_sweeps, 10)
-        self._require_dense("log_evidence")
+        self._require_chains("log_evidence")
+        refusals.require_dense(self, "log_evidence")
         result = evidence.of_posterior(self, num_sweeps)
         self.warn_unless_mixed()
         return result
@@ -446,7 +420,7 @@ class Posterior:
         self._require_chains("resume")
         checks.require_count("num_samples", num_samples, 1)
         if self.coef.ndim != 3:
-            self._require_single()
+            refusals.require_single(self)
         # Imported late, because it makes this class.
         from bayeslasso_jax.posterior.running import resume
 
@@ -459,25 +433,10 @@ class Posterior:
 
     @functools.cached_property
     def _problems(self) -> tuple[str, ...]:
-        return screen(*self._for_verdict())
-
-    def _for_verdict(self) -> tuple[tuple[str, ...], Any, Trouble]:
-        """The names, their draws with axes [name, chain, draw], and what else the verdict needs."""
-        self._require_single()
-        scalars = self.scalars()
-        table = Quantities(np.asarray(self.coef), self.remainders.get("coef"), [*scalars.values()])
-        return self.feature_names + tuple(scalars), table, self.trouble
-
-    def _require_single(self) -> None:
-        if is_traced(self.coef) or self.coef.ndim != 3:
-            raise ValueError(
-                "This method needs one finished posterior. Call it outside jit and vmap, and take "
-                "member k of a batch with jax.tree.map(lambda x: x[k], batch)."
-            )
-        raise_on_failure(self.status)
+        return screen(*verdict.grounds(self))
 
     def host_draws(self) -> Draws:
-        self._require_single()
+        refusals.require_single(self)
         return on_host.host_draws(self)
 
     def fitted_draws(self, method: str) -> Draws:

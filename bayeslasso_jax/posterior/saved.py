@@ -9,7 +9,7 @@ import numpy as np
 from bayeslasso_jax.families import Family, get_family
 from bayeslasso_jax.mode.saving import read_baseline
 from bayeslasso_jax.numerics import pytrees
-from bayeslasso_jax.posterior.questions import export
+from bayeslasso_jax.posterior.questions import export, refusals
 from bayeslasso_jax.posterior.questions.draws import Draws
 from bayeslasso_jax.posterior.questions.summary import Trouble
 from bayeslasso_jax.posterior.questions.survival import SurvivalDraws
@@ -84,7 +84,7 @@ class SavedPosterior(Posterior):
 
     @property
     def inclusion(self) -> np.ndarray:
-        self._require_indicators()
+        refusals.require_indicators(self)
         self.warn_unless_mixed()
         return self._stored("inclusion", "the probabilities of inclusion")
 
@@ -119,7 +119,7 @@ class SavedPosterior(Posterior):
         }
 
     def host_draws(self) -> Draws:
-        self._require_single()
+        refusals.require_single(self)
         learned = {name: x.ravel() for name, x in self.family_parameters().items()}
         family, (chains, _, p) = self.family.replace(**learned), self.coef.shape
         if not (self.file.is_whole or family.has_independent_rows):
