@@ -10,6 +10,7 @@ import argparse
 import collections
 import functools
 import itertools
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ def ranks(
     how = (
         {"method": "nuts", "thin": 5, "num_warmup": 200}
         if sampler == "nuts"
-        else {"strategy": sampler, "thin": 25, "num_warmup": 200}
+        else {"strategy": sampler, "thin": 25, "num_warmup": 100}
     )
     posterior = bl.sample(
         sampler_key, X, truth["y"], **model, **how, num_chains=1, num_samples=draws
@@ -137,7 +138,7 @@ def judge(names: Sequence[str], counts: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=500)
-    parser.add_argument("--draws", type=int, default=39, choices=(9, 19, 39))
+    parser.add_argument("--draws", type=int, default=19, choices=(9, 19, 39))
     parser.add_argument(
         "--only",
         nargs="+",
@@ -154,6 +155,8 @@ def main() -> None:
     }
     if not cases:
         parser.error("--only matches no case")
+    # The processes fill the cores, and the threads of XLA would only wait for each other.
+    os.environ.setdefault("PJRT_NPROC", "1")
     run = Parallel(args.jobs, return_as="generator", batch_size=1)
     found = run(delayed(histograms)(*pair, args) for pair in cases.items())
     pooled, p_values = collections.defaultdict(list), []
