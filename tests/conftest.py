@@ -13,11 +13,12 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # On a GPU, the first worker would take three quarters of the memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# The workers share one store of programs, apart from the user's, and it starts empty.
-if "PYTEST_XDIST_WORKER" not in os.environ:
+# The workers share one store of programs, apart from the user's. Unless one is named, it is new.
+if "BAYESLASSO_TEST_STORE" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
-    os.environ["XDG_CACHE_HOME"] = _cache.name
+    os.environ["BAYESLASSO_TEST_STORE"] = _cache.name
     atexit.register(_cache.cleanup)
+os.environ["XDG_CACHE_HOME"] = os.environ["BAYESLASSO_TEST_STORE"]
 
 import jax
 import pytest
@@ -28,11 +29,18 @@ from bayeslasso_jax.mode import options
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# Tracing makes millions of small objects, and by default Python searches them for cycles often.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run at most this many cases of each test")
     parser.addoption("--lockstep", action="store_true", help="take an accelerator's branches")
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("very_slow"):
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(trylast=True)
@@ -98,7 +106,7 @@ def _on_the_device_asked_for(request):
         request.getfixturevalue("as_on_a_gpu")
 
 
-@pytest.fixture(params=["cpu", pytest.param("lockstep", marks=pytest.mark.slow)])
+@pytest.fixture(params=["cpu", pytest.param("lockstep", marks=pytest.mark.very_slow)])
 def either_device(request):
     if request.param == "lockstep":
         request.getfixturevalue("as_on_a_gpu")

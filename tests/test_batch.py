@@ -26,11 +26,12 @@ def expected():
     return jax.jit(jax.vmap(member))(KEYS)
 
 
+@pytest.mark.slow
 def test_any_chunk_size_gives_the_results_of_vmap(expected):
     assert_allclose(bl.batched(member, chunk_size=4)(KEYS), expected, atol=tol(1e-9, 1e-3))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize(("processes", "devices"), [(1, 3), (2, 2)])
 def test_devices_and_hosts_give_the_results_of_vmap(expected, tmp_path, processes, devices):
     with socket.socket() as probe:
@@ -63,6 +64,7 @@ def test_devices_and_hosts_give_the_results_of_vmap(expected, tmp_path, processe
         assert_allclose(found["in_a_mesh"], [np.arange(6) ** 2 + 15] * 2)
 
 
+@pytest.mark.slow
 def test_independent_factorisations_do_not_hang_one_device():
     program = """
 import os
@@ -122,6 +124,7 @@ def doubts(fn):
     return not_known_safe(Program(fn, arguments, mesh, 200, 200).traced.jaxpr)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU can hang")
 @pytest.mark.parametrize("name", OURS)
 def test_our_functions_may_use_every_cpu_device(name):
@@ -148,6 +151,7 @@ def test_other_operations_are_found_inside_loops_and_branches(name, fn):
     assert name in doubts(nested)
 
 
+@pytest.mark.slow
 def test_a_failed_member_is_flagged_and_it_compiles_once(compilations):
     X, y = regression(TALL)
     ys = y[:, None] * np.arange(1.0, 8)
@@ -220,6 +224,7 @@ def test_arrays_on_a_device_stay_there():
     assert_allclose(bl.batched(study, (1, None), chunk_size=3)(X, scale), X.sum(0))
 
 
+@pytest.mark.slow
 def test_a_study_that_is_cut_off_loses_one_chunk(tmp_path, monkeypatch):
     def study(factor=2.0, **options):
         def member(key, x):

@@ -48,7 +48,7 @@ def far(spread):
         lambda X, y: bl.holdout_loss(X, y, 0.1, X[:9], y[:9]),
         lambda X, y: bl.sample(KEY, X, y).coef,
         lambda X, y: bl.empirical_bayes(KEY, X, y, num_steps=8).scales,
-        pytest.param(lambda X, y: bl.tune(X, y, num_steps=2).loss, marks=pytest.mark.slow),
+        pytest.param(lambda X, y: bl.tune(X, y, num_steps=2).loss, marks=pytest.mark.very_slow),
     ],
 )
 def test_a_direct_call_gives_the_float64_answer_rounded(call):
@@ -67,7 +67,7 @@ def test_the_setting_is_put_back_after_a_failure():
     assert jnp.ones(1).dtype == np.float32
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.skipif(not DATA.exists(), reason="the real data are not distributed")
 def test_the_real_data_that_float32_cannot_fit():
     data = np.load(DATA / "diabetes64.npz")
@@ -78,6 +78,7 @@ def test_the_real_data_that_float32_cannot_fit():
     assert 0.1 < posterior.sigma.mean() < 0.25
 
 
+@pytest.mark.slow
 def test_spectra_have_a_posterior():
     rng, grid = np.random.default_rng(0), np.linspace(0, 1, 100)
     amounts, bands = rng.normal(size=(200, 8)), np.linspace(0, 1, 8)[:, None]
@@ -115,6 +116,7 @@ def test_a_posterior_loses_nothing_either():
     assert_allclose(posterior.loo().pointwise, exact.loo().pointwise, 0, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_prior_made_in_float32_serves_a_direct_call():
     prior = priors.Laplace(dist.InverseGamma(jnp.float32(2), 0.5), weights=jnp.ones(12))
     found = bl.sample(KEY, X, Y, prior, num_warmup=0, num_samples=1)
@@ -124,7 +126,7 @@ def test_a_prior_made_in_float32_serves_a_direct_call():
     assert_allclose(found.coef, expected.coef, 1e-7)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_host_data_keep_their_digits_under_a_trace():
     rows, units = far(10)
     expected, fit = bl.lasso(X, Y, 3.0), lambda lam: bl.lasso(rows, Y, lam, penalty_weights=units)
@@ -139,7 +141,7 @@ def test_host_data_keep_their_digits_under_a_trace():
     assert 1 < lost @ lost / 2 < fits.gap[0]
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_column_that_float32_blurs_is_refused_or_flagged():
     rows = far(100)[0]
     assert jax.jit(bl.lasso)(rows, Y, 3.0).status == bl.Status.PRECISION_LOST
@@ -157,6 +159,7 @@ def test_a_column_that_float32_blurs_is_refused_or_flagged():
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-20, 1e20, 1e-50, 1e-200, 1e200])
 def test_the_units_of_a_standardised_column_do_not_matter(unit):
     units = np.r_[unit, np.ones(11)]
@@ -169,6 +172,7 @@ def test_the_units_of_a_standardised_column_do_not_matter(unit):
         assert_allclose(traced.coef * units, expected.coef, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_outcome_too_small_to_square_is_flagged():
     assert jax.jit(bl.lasso)(X, 1e-25 * Y, 3e-25).status == bl.Status.INVALID_INPUT
 
@@ -180,7 +184,7 @@ def test_constants_inside_jit_make_a_traced_call():
     assert np.isnan(jax.jit(lambda: bl.lam_max(wide, y))())
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_direct_results_pass_through_jax_like_traced_ones():
     fit = bl.lasso(X, Y, 3.0)
     last, _ = jax.lax.scan(lambda s, lam: (bl.lasso(X, Y, lam, init=s.coef), 0), fit, jnp.ones(2))
@@ -192,6 +196,7 @@ def test_direct_results_pass_through_jax_like_traced_ones():
     assert_allclose(jax.device_put(posterior).predict(X), posterior.predict(X), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_large_offset_costs_nothing_in_any_way_of_predicting():
     rows, units = far(100)
     fit, expected = bl.lasso(rows, Y, 3.0, penalty_weights=units), bl.lasso(X, Y, 3.0).predict(X)
@@ -212,7 +217,7 @@ def test_a_large_offset_costs_nothing_in_any_way_of_predicting():
             call()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_what_float32_has_not_blurred_is_accepted():
     months, left_out = X.copy(), np.r_[np.inf, np.ones(11)]
     months[:, 5] = 202401 + np.arange(60) % 4

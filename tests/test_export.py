@@ -62,7 +62,7 @@ def for_cuda(fn):
     return jax.export.export(leaves, platforms=["cuda"])(*regression(WIDE))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.every_case
 @pytest.mark.parametrize("name", CALLS)
 def test_a_traced_call_lowers_for_cuda(as_on_a_gpu, name):

@@ -24,7 +24,7 @@ from bayeslasso_jax.posterior.gibbs.update import Update
 from tests.problems import TALL, WIDE, lam_max, regression
 
 pytestmark = pytest.mark.float64
-slow = pytest.mark.slow
+very_slow = pytest.mark.very_slow
 KEY = jax.random.key(0)
 
 _page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
@@ -104,7 +104,8 @@ def central(f, x, step=1e-5):
     return float(f(x + step) - f(x - step)) / (2 * step)
 
 
-@pytest.mark.parametrize("shape", [TALL, pytest.param(WIDE, marks=slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [TALL, pytest.param(WIDE, marks=very_slow)])
 def test_a_likelihood_gets_a_certified_path(shape):
     X, y = regression(shape, family="binomial")
     path = bl.lasso_path(X, y, num_lams=10, min_ratio=0.03, family=Probit())
@@ -117,7 +118,7 @@ def test_a_likelihood_gets_a_certified_path(shape):
         (TALL, (-0.4, 0.6)),
         (TALL, (0.0, 0.6)),
         (TALL, (-np.inf, 0.3)),
-        pytest.param(WIDE, (-0.4, 0.3), marks=slow),
+        pytest.param(WIDE, (-0.4, 0.3), marks=very_slow),
     ],
 )
 def test_a_penalty_gets_a_certified_path(shape, box):
@@ -127,7 +128,7 @@ def test_a_penalty_gets_a_certified_path(shape, box):
     assert path.coef.min() >= box[0] and box[1] - 1e-15 < path.coef.max() <= box[1]
 
 
-@slow
+@very_slow
 def test_the_two_together_are_cross_validated_and_differentiated():
     X, y = regression(TALL, family="binomial")
     folds, lams = np.arange(60) % 3, np.array([4.0, 1.0])
@@ -146,7 +147,7 @@ def test_the_two_together_are_cross_validated_and_differentiated():
     assert jax.grad(slope)(1.0) == pytest.approx(central(slope, 1.0), 1e-5)
 
 
-@slow
+@very_slow
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 def test_a_penalty_on_groups(shape):
     X, y = regression(shape)
@@ -171,7 +172,7 @@ def test_a_penalty_on_groups(shape):
     assert jax.grad(total)(1.0) == pytest.approx(central(total, 1.0), 1e-6)
 
 
-@slow
+@very_slow
 def test_a_wrong_prox_is_not_certified():
     class Wrong(BoxedL1):
         def prox(self, point, thresholds, steps):
@@ -181,7 +182,7 @@ def test_a_wrong_prox_is_not_certified():
         bl.lasso(*regression(TALL), 10.0, penalty=Wrong(-5.0, 5.0))
 
 
-@slow
+@very_slow
 def test_counts_need_only_the_three_methods():
     X, _ = regression(TALL)
     y = np.random.default_rng(0).poisson(np.exp(3 + 0.3 * X[:, 0]))
@@ -207,7 +208,8 @@ def test_counts_need_only_the_three_methods():
     assert 0 in posterior.select().indices
 
 
-@pytest.mark.parametrize("method", [None, pytest.param("nuts", marks=slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [None, pytest.param("nuts", marks=very_slow)])
 def test_a_likelihood_gets_a_posterior_and_loo(method):
     rng = np.random.default_rng(0)
     x = rng.normal(size=30)
@@ -228,14 +230,14 @@ def test_a_likelihood_gets_a_posterior_and_loo(method):
     assert posterior.predict([[1.0]]).mean[0] == pytest.approx(chance, abs=0.006)
 
 
-@slow
+@very_slow
 def test_separated_classes_have_no_optimum_under_any_link():
     X, _ = regression(TALL)
     with pytest.raises(bl.NumericalError, match="No finite optimum"):
         bl.lasso(X, 1.0 * (X[:, 0] > X[:, 0].mean()), 0.0, family=Probit())
 
 
-@slow
+@very_slow
 def test_a_family_with_noise_and_latent_precisions_is_sampled_alike_by_both_methods():
     class Student(bl.families.Family):
         df: float
@@ -267,7 +269,8 @@ def test_a_family_with_noise_and_latent_precisions_is_sampled_alike_by_both_meth
     assert gibbs.mixed and np.all(np.abs(gibbs.mean - nuts.mean) < 4 * error)
 
 
-@pytest.mark.parametrize("family", ["gaussian", pytest.param("binomial", marks=slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["gaussian", pytest.param("binomial", marks=very_slow)])
 def test_a_design_gives_the_answers_of_its_array(family):
     rng = np.random.default_rng(0)
     codes, levels = rng.integers(0, 40, 120), np.arange(200)
@@ -280,10 +283,11 @@ def test_a_design_gives_the_answers_of_its_array(family):
     np.testing.assert_allclose(implicit.loss, explicit.loss, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shape, family",
     [(TALL, "gaussian"), (WIDE, "gaussian")]
-    + [pytest.param(shape, "binomial", marks=slow) for shape in (TALL, WIDE)],
+    + [pytest.param(shape, "binomial", marks=very_slow) for shape in (TALL, WIDE)],
 )
 def test_the_two_solvers_agree(shape, family):
     for seed in range(6):
@@ -298,7 +302,7 @@ def test_the_two_solvers_agree(shape, family):
         np.testing.assert_array_equal(second.coef == 0, first.coef == 0)
 
 
-@slow
+@very_slow
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 def test_the_two_solvers_have_the_same_derivatives(shape):
     X, y = regression(shape, family="binomial")
@@ -314,7 +318,7 @@ def test_the_two_solvers_have_the_same_derivatives(shape):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-7, 1e-10), first, second)
 
 
-@slow
+@very_slow
 def test_a_penalty_has_a_true_gap_in_float32():
     solve = jax.jit(lambda X, y, lams: bl.lasso_path(X, y, lams, penalty=BoxedL1(-0.5, 0.5)))
     accepted = []
@@ -348,6 +352,7 @@ def test_mistaken_options_are_named():
             bl.lasso(X, y, 1.0, **options)
 
 
+@pytest.mark.slow
 def test_a_prior_can_add_an_update_and_report_its_draws():
     class Largest(Update):
         name: str = static()
@@ -388,7 +393,7 @@ def test_the_log_joint_is_normalised_with_offsets_and_weights():
     assert found == pytest.approx(expected, 1e-12)
 
 
-@slow
+@very_slow
 def test_a_penaltys_series_is_matched_to_the_columns():
     X, y = regression(TALL)
     X, upper = pd.DataFrame(X).add_prefix("x"), np.linspace(0.1, 1.2, 12)
@@ -403,7 +408,7 @@ def test_a_built_in_family_cannot_be_given_another_loss():
         type("Other", (bl.families.Binomial,), {"loss": Probit.loss})
 
 
-@slow
+@very_slow
 def test_a_subclass_of_l1_is_solved_in_the_callers_units():
     class Boxed(bl.penalties.L1):
         lower, upper = -0.4, 0.6

@@ -141,7 +141,7 @@ def test_a_changed_copy_keeps_its_labels():
         assert np.flatnonzero(bl.sample(KEY, X, Y, prior, **SHORT).coef[0, 0] == 0).tolist() == [2]
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_model_of_a_kernel_matches_the_frame_that_it_ran_on():
     mcmc = MCMC(bl.Gibbs(), num_warmup=10, num_samples=10, progress_bar=False)
     mcmc.run(KEY, X, Y)

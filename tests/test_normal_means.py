@@ -63,7 +63,7 @@ def test_evidence_and_moments_match_mpmath():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_gradients_match_mpmath():
     mean = jax.vmap(jax.grad(lambda y, b: bl.LaplacePosterior(y, SIGMA, b).mean, (0, 1)))(Y, SCALE)
@@ -89,7 +89,7 @@ def test_quantiles_cdf_and_density_match_mpmath(q):
     assert_allclose(posterior.log_prob(points), log_density, atol=tol(1e-10, 2e-2))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float32
 def test_draws_follow_the_law_and_carry_its_gradient():
     key, posterior = jax.random.key(0), bl.LaplacePosterior(Y, SIGMA, SCALE)

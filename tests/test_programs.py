@@ -25,7 +25,7 @@ from bayeslasso_jax.numerics.pytrees import Pytree
 from tests.problems import TALL, WIDE, regression
 
 KEY = jax.random.key(0)
-slow = pytest.mark.slow
+very_slow = pytest.mark.very_slow
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
 
@@ -62,12 +62,13 @@ def test_dropping_a_row_or_adding_a_column_compiles_nothing(name, float64, compi
     assert not compilations
 
 
+@pytest.mark.slow
 @pytest.mark.float64
 @pytest.mark.parametrize(
     "shape, options",
     [(TALL, {}), (WIDE, {"prior": bl.priors.Horseshoe(weights=np.arange(200.0))})]
     + [
-        pytest.param(TALL, options, marks=slow)
+        pytest.param(TALL, options, marks=very_slow)
         for options in (
             {"strategy": "coordinate"},
             {"prior": bl.priors.ElasticNet(1.0)},
@@ -81,14 +82,17 @@ def test_padding_changes_no_draw(shape, options):
     X = X[:, :10] if shape == TALL else X
     options = options | {"num_warmup": 10, "num_samples": 10, "keep_local_scales": True}
     padded = bl.sample(KEY, X, y, **options)
-    exact = jax.jit(lambda X, y: bl.sample(KEY, X, y, **options))(X, y)
+    # A small direct call runs on the CPU, and an accelerator has other moves for some priors.
+    with jax.default_device(jax.devices("cpu")[0]):
+        exact = jax.jit(lambda X, y: bl.sample(KEY, X, y, **options))(X, y)
     assert padded.chains.sampler.target.Z.shape[1] > exact.chains.sampler.target.Z.shape[1]
     for name in ("coef", "intercept", "sigma", "scale", "local_scales"):
         np.testing.assert_allclose(getattr(padded, name), getattr(exact, name), 1e-6, 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.float64
-@pytest.mark.parametrize("family", ["gaussian", pytest.param("binomial", marks=slow)])
+@pytest.mark.parametrize("family", ["gaussian", pytest.param("binomial", marks=very_slow)])
 def test_padding_changes_no_path(family):
     X, y = regression(WIDE, family=family)
     solve = jax.jit(bl.lasso_path, static_argnames=("family", "num_lams"))
@@ -213,6 +217,7 @@ def in_new_processes(cache, *settings):
     return [json.loads(process.communicate()[0]) for process in started]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is Linux's")
 def test_new_processes_share_programs_that_hold_no_data(tmp_path):
     # NumPyro orders a Gamma's two fields one way for one of these seeds, and the other for another.
@@ -227,7 +232,7 @@ def test_new_processes_share_programs_that_hold_no_data(tmp_path):
         assert np.random.default_rng(0).normal(size=1).tobytes() not in content
 
 
-@slow
+@very_slow
 def test_jaxs_variables_turn_the_store_off_or_move_it(tmp_path):
     in_new_processes(tmp_path, {"JAX_ENABLE_COMPILATION_CACHE": "false"})
     assert not list(tmp_path.iterdir())

@@ -78,6 +78,7 @@ def test_log_density_matches_mpmath_on_both_series_and_sides():
     )
 
 
+@pytest.mark.slow
 def test_cdf_and_survival_match_mpmath():
     def ours(p):
         p, time = Parameters(*p[:5]), p[5]
@@ -241,6 +242,7 @@ def test_sides_coded_one_and_two_are_refused():
         BrownianExit(-1.0, 1.0).log_prob([0.5, 0.5], [1, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [1e7 + 0.3, np.array([0.0, 1.7e9 + 50])], ids=str)
 def test_the_law_is_as_accurate_far_from_the_origin(start):
     def figures(law):

@@ -68,6 +68,7 @@ FUNCTIONS = Family.lower, Family.upper, Family.drift, Family.volatility
 EVERYTHING = Family(slide=0.2, collapse=0.4, leak=1.0, wave=0.8, growth=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [Family(), Family(slide=1.5), Family(push=-30.0), Family(above=0.01), Family(noise=1.7)],
@@ -90,6 +91,7 @@ def test_one_barrier_at_the_mean_of_a_leaky_drift():
     assert (logs[:, 0] == -np.inf).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.floats(-0.3, 0.5), st.floats(-2, 2), st.floats(-1, 2), st.floats(-1, 1))
 def test_the_density_matches_the_fokker_planck_equation(collapse, push, leak, wave):
@@ -143,14 +145,14 @@ def test_bad_arguments_are_named():
         Family().law(horizon=np.inf)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_direct_call_refines_its_grid():
     family = Family(leak=20.0, push=9.0)
     assert family.law(steps=128, tolerance=1.0).error > 1e-3
     assert_allclose(np.exp(family.log_densities()), family.by_collocation(), atol=2e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_drift_that_switches_on_is_solved_within_the_estimated_error():
     law = first_passage(-np.inf, 1.0, lambda x, t: jnp.where(t < 0.3, 0, 2), horizon=1.0)
 
@@ -164,7 +166,7 @@ def test_a_drift_that_switches_on_is_solved_within_the_estimated_error():
     assert abs(law.prob_upper - exact) < law.error < 1e-3
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_stepped_paths_follow_the_law():
     family = EVERYTHING._replace(collapse=0.1)
     law = family.law()
@@ -177,7 +179,7 @@ def test_stepped_paths_follow_the_law():
         assert_uniform(np.asarray(law.cdf(np.minimum(time, 2.0), at_upper))[chosen] / chance)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float32
 def test_gradients_and_a_bad_member_under_vmap():
     trials = np.array([-0.1, 0.0, 0.02, 0.3, 1.1]), np.array([1, 0, 1, 0, 1])
@@ -202,7 +204,7 @@ def test_gradients_and_a_bad_member_under_vmap():
         )
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float32
 def test_arrays_make_a_batch_that_keeps_its_digits_far_from_the_origin():
     drifts = np.array([-1.0, 0.0, 2.0])

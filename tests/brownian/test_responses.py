@@ -39,6 +39,7 @@ def assert_matches_quadrature(case):
     assert_allclose(found, quadrature.log_density(*case), tol(0, 3e-6), tol(2e-7, 3e-6))
 
 
+@pytest.mark.slow
 def test_the_figures_of_rtdists():
     found = [log_prob(*trial, **NO_LIMITS)[0] for trial in [(0.52, 1), (0.9, 0), (2.4, 1)]]
     assert_allclose(found, [0.480746, -1.866349, -5.367604], atol=tol(1e-6, 3e-6))
@@ -145,7 +146,7 @@ def test_options_that_do_nothing_add_no_leaves():
     assert Wiener(1, 1, drift_sd=np.zeros(3)).batch_shape == (3,)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_draws_follow_the_cdf_and_quantiles_invert_it():
     law = Wiener(**FULL | {"volatility": 0.8})
     time, choice = np.asarray(law.sample(KEY, (20_000,))).T
@@ -176,7 +177,7 @@ def test_draws_follow_the_cdf_and_quantiles_invert_it():
     assert_allclose(levels_at(0.01), levels_at(-0.01), atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_moments_match_the_draws():
     law = Wiener(**VARYING | {"drift": np.array([1.3, -4.0])}, lapse=0.1, lapse_max=3.0)
     draws = np.asarray(law.sample(KEY, (50_000,)))
@@ -184,7 +185,7 @@ def test_moments_match_the_draws():
     assert_mean((draws - np.asarray(law.mean)) ** 2, law.variance)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float32
 def test_a_batch_of_trials_is_the_same_as_each_alone():
     # Enough tiles to fill several blocks, a bad member, and a few unanswered trials.
@@ -203,7 +204,7 @@ def test_a_batch_of_trials_is_the_same_as_each_alone():
     assert_allclose(slopes["drift"], [g["drift"] for _, g in alone], atol=tol(1e-9, 1e-4))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_second_derivatives():
     def value(bias_range):
@@ -214,7 +215,7 @@ def test_second_derivatives():
     assert_allclose(quick_jit(jax.hessian(value))(0.3), expected, 1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_a_lapse_share_absorbs_a_stray_trial():
     truth = np.array([3.0, 1.0, 0.2])

@@ -23,6 +23,7 @@ def draw(law):
     return time, at_upper, law.cdf(time, at_upper) / chance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", [*CASES.tolist(), [-1, 1, 1000, 1, 0], [-1, 1, 0, 2, 0]], ids=str)
 def test_sides_and_times_follow_the_law(p):
     time, at_upper, levels = map(np.asarray, draw(BrownianExit(*p)))
@@ -46,6 +47,7 @@ def test_stopped_martingales(drift):
         assert_mean(time, 0.5 * 2.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centred", [False, True])
 def test_inversion_reaches_rounding_error(centred):
     """Far sharper than a test on draws: the true CDF at each result is the level asked for."""
@@ -110,6 +112,7 @@ def pathwise_gradients(p):
     return jax.lax.map(lambda key: jax.jacrev(estimate)(p, key), jax.random.split(KEY, 50))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "p",
     [
@@ -137,6 +140,7 @@ def test_gradients_of_time_and_side_are_unbiased(p):
         assert not np.any(np.asarray(estimates)[:, ~finite])
 
 
+@pytest.mark.slow
 def test_a_bad_member_is_nan_alone_under_vmap():
     @quick_jit
     @jax.vmap
@@ -151,6 +155,7 @@ def test_a_bad_member_is_nan_alone_under_vmap():
         assert np.isnan(dirty[1:]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("z", [0.0, 1e-8, 1.0, -3.0, 15.0, 200.0, -2000.0, 1e6])
 def test_polya_gamma_moments(z):
     draws = np.asarray(polya_gamma(KEY, np.full(COUNT, z)), float)

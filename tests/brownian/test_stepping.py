@@ -43,6 +43,7 @@ def test_start_on_a_barrier():
     assert result.at_upper.all()
 
 
+@pytest.mark.slow
 def test_moving_barrier_and_drift_that_depends_on_time():
     # The gap between the barrier and the path closes at rate 1, from 1.
     result = run(-np.inf, lambda t: 1 + t**2 / 10, lambda x, t: 1 + t / 5, dt=0.02)
@@ -50,6 +51,7 @@ def test_moving_barrier_and_drift_that_depends_on_time():
     np.testing.assert_allclose(result.position, 1 + result.time**2 / 10, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_coefficients_that_depend_on_the_state():
     # The log of geometric Brownian motion is Brownian, with drift 0.3 − 0.5²/2.
     result = run(0.6, 1.5, lambda x, t: 0.3 * x, lambda x, t: 0.5 * x, 1.0, dt=0.005)
@@ -119,12 +121,14 @@ def assert_exits_like(result, process):
     assert_mean(result.at_upper, float(reference.probability(process, True)))
 
 
+@pytest.mark.slow
 def test_fine_steps_far_from_the_origin():
     with jax.enable_x64(False):
         result = simulate_exit(KEY, 4999.5, 5002, 0.7, 1, 5000, dt=1e-4, horizon=50, shape=300)
     assert_exits_like(result, BASELINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "wrap"),
     [(5000.1, lambda f: f), (1e7, lambda f: f), (np.float64(1.7e9), lambda f: f), (1e7, jax.jit)],
@@ -144,6 +148,7 @@ def test_small_moves_are_not_rounded_away():
     assert float(result.time) == pytest.approx(3, abs=2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "process",
     [
@@ -161,7 +166,7 @@ def test_functions_far_from_the_origin_get_float64_or_give_nan(process):
     assert np.isnan(traced).all()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_paths_that_travel_far_from_the_origin_get_float64():
     # They reach 1e7 at time 1, and only then have the barriers of the baseline around them.
     def barrier(distance, t):
@@ -218,7 +223,7 @@ def test_too_many_sub_steps_are_refused():
         simulate_exit(KEY, -1, 1, lambda x, t: -1e6 * jnp.sign(x), start=0.25, dt=1.0, horizon=1.0)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_bias_is_of_second_order():
     # Euler's steps, with the same bridge, are several per cent off here.
     process = -1.0, 1.0, lambda x, t: 1 - 2 * x, lambda x, t: 0.8 + 0.3 * jnp.sin(2 * x)
@@ -226,7 +231,7 @@ def test_the_bias_is_of_second_order():
     assert_mean(result.time, exact_mean(*process))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_functions_need_not_be_defined_beyond_the_barriers():
     # Without drift the path is a martingale, so it leaves by the top with chance 0.3.
     result = run(0.0, 1.0, 0.0, lambda x, t: jnp.sqrt(x), 0.3, dt=0.005)

@@ -59,6 +59,7 @@ def test_responses_at_or_below_the_non_decision_time():
     np.testing.assert_array_equal(gradient, 0)
 
 
+@pytest.mark.slow
 def test_predictive_draws_are_fitted_back_by_nuts():
     def model(trials=None):
         drift = numpyro.sample("drift", dist.Normal(0, 2))
@@ -110,6 +111,7 @@ def test_a_column_and_a_vector_are_paired_one_to_one(read):
         np.testing.assert_allclose(read(*pair), expected, rtol=tol(1e-12, 1e-5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3])
 def test_a_column_of_times_still_broadcasts_against_both_sides(count):
     both = LAW.cdf(TIMES[:count, None], [True, False])

@@ -38,6 +38,7 @@ def test_paths_that_never_arrive(capsys):
     assert np.isnan(rows["mean time"][0])
 
 
+@pytest.mark.slow
 def test_censored_paths_are_not_averaged_in_as_exits(capsys):
     run("--dt 0.05 --horizon 1")
     rows = table(capsys)

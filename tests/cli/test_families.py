@@ -52,7 +52,7 @@ def test_counts_are_told_from_prices_and_scores(y, expected):
     assert looks_like_counts(1.0 * y) == expected
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_counts_are_found_and_fitted_as_rates(command, table):
     table, eta, rng = table
     table.assign(y=rng.poisson(table["w"] * np.exp(eta - 0.5))).to_csv("data.csv", index=False)
@@ -74,7 +74,7 @@ def test_counts_are_found_and_fitted_as_rates(command, table):
     assert "has no column 'w'" in command(f"{FIT} --exposure w --predict new.csv")[2]
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_times_to_an_event_give_hazard_ratios(command, table):
     table, eta, rng = table
     table["y"], died = rng.exponential(np.exp(-eta)), rng.random(120) < 0.7
@@ -94,7 +94,7 @@ def test_times_to_an_event_give_hazard_ratios(command, table):
     assert "Hazard ratio" in Path("out/report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_outliers_with_an_offset(command, table):
     table, eta, rng = table
     table.assign(y=eta + table["w"] + 0.2 * rng.standard_t(1.5, 120)).to_csv(
@@ -106,6 +106,7 @@ def test_outliers_with_an_offset(command, table):
     assert "<th>Lasso" not in Path("out/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_several_labels_get_the_multinomial_lasso(command, table):
     table, eta, rng = table
     codes = np.digitize(eta + 0.4 * rng.normal(size=120), [-0.5, 0.5])

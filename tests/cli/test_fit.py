@@ -84,6 +84,7 @@ def test_the_second_file_has_its_own_layout(command, frame):
     assert "--predict-skip-footer" in command(line, "data.csv")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("positive", ["yes", "no"])
 def test_a_yes_or_no_target(command, frame, positive):
     noisy = frame["y"] + 3 * np.random.default_rng(1).logistic(size=60)
@@ -106,6 +107,7 @@ def test_a_class_of_one_row_has_a_posterior_but_no_lasso(command, frame):
     assert "Do not rely" in Path("out/report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_an_unshrunk_column_is_in_both_fits(command, frame):
     line = f"{FIT} --json --unshrunk intercept --prior horseshoe"
     result = json.loads(command(line)[1])

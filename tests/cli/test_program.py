@@ -62,6 +62,7 @@ def test_an_ascii_terminal_gets_escapes(monkeypatch):
     assert sys.stdout.buffer.getvalue() == rb"\u7bc9"
 
 
+@pytest.mark.slow
 @posix
 def test_a_closed_pipe_is_quiet():
     read, write = os.pipe()

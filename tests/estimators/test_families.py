@@ -56,7 +56,7 @@ def test_the_classifier_takes_any_number_of_labels():
         Lasso(family="multinomial").fit(X, y)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_bayesian_regressor_averages_the_rate_over_the_draws():
     X, y, options = problem("poisson", TALL)
     X, offset = X[:, :3], options["offset"]

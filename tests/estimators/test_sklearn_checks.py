@@ -6,7 +6,7 @@ from bayeslasso_jax import estimators
 SHORT = {"num_chains": 1, "num_warmup": 20, "num_samples": 40}
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.every_case
 @pytest.mark.filterwarnings("ignore:The chains have NOT mixed")
 @parametrize_with_checks(

@@ -44,7 +44,7 @@ def test_paths_and_losses_take_frames():
     assert_allclose(loss, np.mean(errors**2))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_weight_by_name_has_a_derivative():
     def loss(frame, weights):
         return bl.cv_loss(frame, Y, 3.0, folds=2, penalty_weights=weights)
@@ -120,7 +120,7 @@ def test_the_bayesian_estimator_predicts_a_new_level():
     assert np.all(np.diff(model.predict_interval(new)) > np.diff(model.predict_interval(NEW)))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_tuning_takes_frames():
     tuned = bl.tune(X, Y, groups={"age": 0, "site": 1, "sex": 0}, num_steps=3, guard=False)
     assert np.ptp(tuned.penalty_weights[1:4]) == 0 and len(tuned.solution.predict(NEW)) == 8
@@ -130,7 +130,7 @@ def test_tuning_takes_frames():
     assert abs(mean - 2) < 0.5
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_mean_count_of_a_new_level_is_among_those_of_the_fitted_ones():
     counts = np.random.default_rng(0).poisson(X["site"].map({"north": 1, "South": 3, "west": 9}))
     posterior = bl.sample(KEY, X, counts, family="poisson")

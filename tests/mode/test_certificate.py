@@ -12,8 +12,9 @@ from tests.mode.certificates import KINDS, judge, objective, traced_path
 from tests.problems import TALL, WIDE, regression
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
-@pytest.mark.parametrize("shape", [TALL, pytest.param(WIDE, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", [TALL, pytest.param(WIDE, marks=pytest.mark.very_slow)])
 def test_the_gap_is_a_bound_whenever_the_status_is_ok(family, shape):
     accepted = []
 
@@ -28,7 +29,7 @@ def test_the_gap_is_a_bound_whenever_the_status_is_ok(family, shape):
     assert np.mean(accepted) > 0.95
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_logistic_path_of_the_breast_cancer_data():
     X, y = load_breast_cancer(return_X_y=True)
     X = (X - X.mean(0)) / X.std(0)
@@ -41,6 +42,7 @@ def test_the_logistic_path_of_the_breast_cancer_data():
     assert round(reached[-1], 3) == 18.385
 
 
+@pytest.mark.slow
 def test_only_true_repeats_are_certified_without_a_penalty():
     X, y = regression(TALL)
     X[:, 2] = X[:, 3] - X[:, 4]

@@ -60,6 +60,7 @@ def test_counted_folds_are_shuffled_balanced_and_stratified():
         assert np.ptp(rows) > 100 and len(set(rows % 10)) > 4
 
 
+@pytest.mark.slow
 def test_the_same_under_jit():
     X, y = regression(TALL)
     traced = jax.jit(lambda X, y: bl.cross_validate(X, y, folds=7))(X, y)

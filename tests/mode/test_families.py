@@ -21,7 +21,7 @@ from tests.mode.likelihoods import objective, optimality_error, plain_loss, prob
 from tests.precision import tol
 from tests.problems import TALL, WIDE, regression
 
-slow = pytest.mark.slow
+very_slow = pytest.mark.very_slow
 FEW = 60, 10
 
 
@@ -30,7 +30,7 @@ FEW = 60, 10
     [
         *((kind, TALL) for kind in ("poisson", "efron", "multinomial3")),
         *(
-            pytest.param(kind, shape, marks=slow)
+            pytest.param(kind, shape, marks=very_slow)
             for kind, shape in [
                 ("binomial", TALL),
                 ("negative_binomial", TALL),
@@ -51,7 +51,7 @@ def test_a_path_meets_the_conditions_for_an_optimum(kind, shape):
         assert optimality_error(X, y, float(path.lams[k]), path.at(k), **options) < tol(1e-11, 1e-5)
 
 
-@slow
+@very_slow
 @pytest.mark.parametrize("kind", ["efron", "multinomial3"])
 @pytest.mark.parametrize(("shape", "solver"), [(WIDE, "auto"), (TALL, "lockstep")])
 def test_an_elastic_net_with_a_free_column(kind, shape, solver):
@@ -71,6 +71,7 @@ def test_without_a_penalty_counts_match_statsmodels():
     assert_allclose(np.exp(fit.predict(X, options["offset"])), rival.mu, tol(1e-8, 1e-5))
 
 
+@pytest.mark.slow
 def test_without_a_penalty_classes_match_statsmodels_and_sum_to_zero():
     X, y, _ = problem("multinomial3", TALL)
     X = X[:, :9]
@@ -82,7 +83,7 @@ def test_without_a_penalty_classes_match_statsmodels_and_sum_to_zero():
     assert_allclose(jax.nn.softmax(fit.predict(X)), rival.predict(), atol=tol(1e-9, 1e-5))
 
 
-@pytest.mark.parametrize("ties", ["efron", pytest.param("breslow", marks=slow)])
+@pytest.mark.parametrize("ties", ["efron", pytest.param("breslow", marks=very_slow)])
 def test_without_a_penalty_hazards_match_statsmodels(ties):
     X, y, options = problem(ties, TALL)
     extras = {"strata": options["family"].strata, "offset": options["offset"]}
@@ -92,13 +93,14 @@ def test_without_a_penalty_hazards_match_statsmodels(ties):
     assert fit.intercept == 0
 
 
-@slow
+@very_slow
 def test_two_classes_share_the_logistic_fit_equally():
     X, y = regression(TALL, family="binomial")
     both, one = bl.lasso(X, y, 2.0, family="multinomial"), bl.lasso(X, y, 2.0, family="binomial")
     assert_allclose(both.coef, np.outer([-0.5, 0.5], one.coef), atol=tol(1e-10, 1e-6))
 
 
+@pytest.mark.slow
 def test_classes_match_scikit_learn():
     X, y, _ = problem("multinomial3", TALL)
     with warnings.catch_warnings(action="ignore"):
@@ -113,6 +115,7 @@ def test_classes_match_scikit_learn():
     assert_allclose(np.any(relaxed, 0), np.any(bl.lasso(X, y, 9.0, family="multinomial").coef, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.float64
 @given(st.integers(0, 1000), st.sampled_from(["efron", "breslow", "multinomial3"]))
 def test_a_coupled_loss_has_the_derivatives_of_its_plain_form(seed, kind):
@@ -257,7 +260,7 @@ def test_a_class_of_one_row_cannot_be_held_out():
         bl.cross_validate(regression(TALL)[0], y, family="multinomial")
 
 
-@slow
+@very_slow
 @pytest.mark.float32
 @pytest.mark.parametrize("kind", ["poisson", "efron", "multinomial4"])
 def test_a_traced_batch_is_certified_and_differentiable(kind):
@@ -288,7 +291,7 @@ def test_a_traced_batch_is_certified_and_differentiable(kind):
             )
 
 
-@slow
+@very_slow
 @pytest.mark.parametrize("kind", ["poisson", "breslow", "multinomial3"])
 def test_tuning_beats_the_grid(kind):
     X, y, options = problem(kind, TALL)

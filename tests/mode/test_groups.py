@@ -171,6 +171,7 @@ def test_several_outcomes_are_cross_validated_as_by_scikit_learn():
     assert_allclose(cv.fold_loss.T / 3, theirs.mse_path_, tol(1e-9, 1e-6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
 def test_a_multi_task_path_is_optimal_with_weights_and_an_offset(family):
     X, _ = regression(WIDE)
@@ -229,7 +230,7 @@ def differences(fn, at, step=1e-5):
     return np.array([(float(fn(at + move)) - float(fn(at - move))) / (2 * step) for move in moves])
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float32
 @pytest.mark.parametrize(("family", "several"), [("gaussian", 0), ("binomial", 0), ("gaussian", 1)])
 def test_a_traced_batch_and_its_derivatives_match_direct_calls(family, several):
@@ -251,7 +252,7 @@ def test_a_traced_batch_and_its_derivatives_match_direct_calls(family, several):
             assert_allclose(gradient, differences(loss, at), atol=error)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_second_derivatives_and_those_at_the_ends_of_the_path():
     X, y = regression(TALL)
@@ -270,7 +271,7 @@ def test_second_derivatives_and_those_at_the_ends_of_the_path():
     assert_allclose(jax.jit(jax.grad(top))(at), differences(top, at), atol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_tune_learns_a_weight_for_each_group():
     rng, groups = np.random.default_rng(0), np.arange(30) % 3
     X = rng.normal(size=(60, 30))

@@ -47,6 +47,7 @@ def test_logistic_matches_scikit_learn():
     close(bl.lasso(X, y, 2.0, family="binomial").coef, rival.fit(X, y).coef_[0], 1e-7)
 
 
+@pytest.mark.slow
 @shapes
 @families
 @given(
@@ -163,7 +164,7 @@ def test_offsets_and_units_cost_no_accuracy(shape):
     close(awkward.coef * units, bl.lasso(X, y, lam).coef)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @families
 def test_float32_converges_on_many_rows(family):
     X, y = regression((200_000, 10), family=family)
@@ -224,6 +225,7 @@ def test_the_gap_bounds_the_distance_from_the_optimum(family, damage):
     assert not certificate.holds
 
 
+@pytest.mark.slow
 def test_columns_too_collinear_for_the_precision_are_refused_not_misfitted():
     X, y = regression(TALL)
     X[:, 1] = X[:, 0] + 1e-9 * y

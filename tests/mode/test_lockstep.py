@@ -19,11 +19,14 @@ from tests.precision import tol
 from tests.problems import TALL, WIDE, optimality_error, regression
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "family", "l2"),
     [
         (WIDE, "gaussian", 0.0),
-        pytest.param((70, 400), "binomial", 0.3, marks=[pytest.mark.slow, pytest.mark.float32]),
+        pytest.param(
+            (70, 400), "binomial", 0.3, marks=[pytest.mark.very_slow, pytest.mark.float32]
+        ),
     ],
 )
 def test_a_whole_path_takes_few_turns(shape, family, l2):
@@ -46,6 +49,7 @@ def test_the_count_sees_loops_within_loops():
     assert with_turns(twice)(np.array([3, 7]))[1] == 7 + 8
 
 
+@pytest.mark.slow
 def test_one_slow_member_holds_up_only_a_small_pool():
     steps_taken = []
 
@@ -77,7 +81,7 @@ def test_a_shared_design_is_the_dense_one():
     assert_allclose(*gradients, atol=tol(1e-12, 1e-4))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 @pytest.mark.every_case
 @pytest.mark.parametrize(("shares_x", "most"), [(True, 0.5), (False, 3)])
@@ -91,7 +95,7 @@ def test_workspace_beside_the_inputs(shares_x, most):
     assert program.memory_analysis().temp_size_in_bytes < most * 128 * 8 * n * p
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_call_goes_to_the_device_that_suits_it(monkeypatch):
     """The first of two CPU devices plays the accelerator."""
     program = """

@@ -75,6 +75,7 @@ def test_a_strong_ridge_keeps_its_tiny_coefficients(family, l2):
         assert error < tol(1e-11, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_free_column_that_separates_the_classes_fails_at_every_lam():
     X, _ = regression(TALL)
     y, weights = 1.0 * (X[:, 0] > np.median(X[:, 0])), np.r_[0.0, np.ones(TALL[1] - 1)]

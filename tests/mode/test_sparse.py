@@ -53,6 +53,7 @@ def test_a_path_is_the_dense_one_under_any_options(seed, shape, flags):
     assert_same(ours, dense, 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_products", [False, True])
 @pytest.mark.parametrize(
     ("family", "penalty"),
@@ -90,6 +91,7 @@ def untidy(X):
     return matrix
 
 
+@pytest.mark.slow
 def test_every_format_is_read_and_left_as_it_was():
     X, y = holed(TALL)
     X = X.round(2).astype(np.float32).astype(float)
@@ -135,6 +137,7 @@ def test_complete_factors_are_solved_with_no_penalty_and_with_no_entries():
     assert not empty.coef.any() and np.allclose(empty.intercept, y[:60].mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_nothing_of_the_dense_size_is_made(family):
     rng, n, p = np.random.default_rng(0), 20_000, 30_000
@@ -188,7 +191,7 @@ def test_bad_input_is_named():
         bl.lasso(scipy.sparse.csr_array(X), y, 1.0)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float32
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_a_traced_array_with_duplicates_and_padding_is_the_dense_one(family):
@@ -210,7 +213,7 @@ def test_a_traced_array_with_duplicates_and_padding_is_the_dense_one(family):
     assert_allclose(predictions, dense.predict(X), atol=tol(1e-9, 1e-4))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_derivatives_in_the_hyperparameters_hold_where_columns_repeat_in_a_fold():
     X, y = holed(TALL)
@@ -226,7 +229,7 @@ def test_derivatives_in_the_hyperparameters_hold_where_columns_repeat_in_a_fold(
     assert_allclose(jax.jit(jax.grad(loss))(at), differences(loss, at, 1e-2), 1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_traced_gradient_holds_no_array_of_the_dense_size():
     matrix = scipy.sparse.random_array((3000, 4000), density=1e-3, rng=0)
     y = np.random.default_rng(0).normal(size=3000)

@@ -12,6 +12,7 @@ from tests.precision import tol
 from tests.problems import TALL, WIDE, lam_max, regression
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 def test_vmap_over_data_sets_flags_only_the_bad_members(shape, either_device):
     Xs, ys = map(np.array, zip(*(regression(shape, seed) for seed in range(5)), strict=True))
@@ -24,6 +25,7 @@ def test_vmap_over_data_sets_flags_only_the_bad_members(shape, either_device):
         assert_allclose(fits.coef[k], bl.lasso(Xs[k], ys[k], lams[k]).coef, atol=tol(1e-10, 1e-3))
 
 
+@pytest.mark.slow
 def test_nested_vmap_over_outcomes_and_lam():
     X, y = regression(TALL)
     ys, lams = np.array([y, y**2, -y]), np.array([30.0, 1.0])
@@ -32,7 +34,7 @@ def test_nested_vmap_over_outcomes_and_lam():
     assert_allclose(fits.coef, expected, atol=tol(1e-10, 1e-3))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_bootstrap_of_logistic_paths(either_device):
     X, y = regression(TALL, family="binomial")
     weights = np.random.default_rng(0).multinomial(60, np.full(60, 1 / 60), 3)
@@ -53,6 +55,7 @@ def test_new_values_and_flags_do_not_recompile(compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 @pytest.mark.parametrize("factor", [1.0, 1e-13])
 def test_the_derivative_is_the_closed_form_on_the_support(shape, factor):
@@ -68,7 +71,7 @@ def test_the_derivative_is_the_closed_form_on_the_support(shape, factor):
     assert_allclose(reverse, factor * expected @ X[0], tol(1e-10, 5e-3))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 @pytest.mark.parametrize(
     ("shape", "family", "l2", "share"),
@@ -90,14 +93,14 @@ def test_second_derivatives_in_everything(shape, family, l2, share):
     check_grads(fit, arguments, order=2, modes=modes, eps=1e-6, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_the_second_derivative_in_lam_and_l2():
     X, y = regression(TALL)
     check_grads(jax.jit(lambda v: bl.lasso(X, y, v[0], l2=v[1]).coef), (np.ones(2),), 2, ["fwd"])
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_the_default_path_is_differentiable_grid_and_all():
     X, y = regression(TALL)
@@ -106,7 +109,7 @@ def test_the_default_path_is_differentiable_grid_and_all():
     check_grads(path, (y,), order=1, eps=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_grad_and_vmap_nest_either_way(either_device):
     X, y = regression(TALL)
     lams = jnp.array([40.0, 4.0])
@@ -120,6 +123,7 @@ def test_grad_and_vmap_nest_either_way(either_device):
     assert_allclose(total(lams), expected, tol(1e-10, 1e-3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.05, 0.0])
 def test_repeated_columns_have_the_derivatives_of_the_fit_without_them(share):
     X, y = regression(TALL)

@@ -126,6 +126,7 @@ def test_shrinkage_curves_are_the_closed_forms():
     np.testing.assert_allclose(drawn["Gaussian prior (ridge)"][:, 1], y * 32 / 36, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_exit_histogram_and_density_share_one_scale():
     # Against the drift, most paths never arrive: the area is exp(−1), in an inverse Gaussian shape.
     law = bl.BrownianExit(-np.inf, 1.0, -0.5)

@@ -25,7 +25,7 @@ def test_each_condition_and_choice_has_its_share_and_quantile():
     assert_allclose(lines["lower: data"], [[0.55, 2.6]])
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_law_with_a_drift_for_each_trial():
     drifts = np.array([0.2, 1.0])
     fit = bl.Wiener(drifts[::-1].repeat(20), 2.0, non_decision=0.3)

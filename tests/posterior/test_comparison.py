@@ -25,6 +25,7 @@ def ridge_prediction(X, y, new):
     return new @ covariance @ design.T @ y, np.sqrt(1 + np.sum(new @ covariance * new, 1))
 
 
+@pytest.mark.slow
 def test_kfold_and_the_evidence_match_ridges_closed_forms():
     X, y = regression(TALL)
     posterior, ids = bl.sample(KEY, X, y + 100, priors.Gaussian(0.5), 1.0), np.arange(60) % 4
@@ -52,6 +53,7 @@ def test_kfold_and_the_evidence_match_ridges_closed_forms():
             posterior.kfold(bad)
 
 
+@pytest.mark.slow
 def test_the_evidence_on_orthogonal_columns_is_that_of_the_normal_means():
     y = np.array([0.0, 0.8, -2.0, 30.0])
     found, exact = [], []
@@ -64,7 +66,7 @@ def test_the_evidence_on_orthogonal_columns_is_that_of_the_normal_means():
     assert abs(factor.value - (exact[1] - exact[0])) < 4 * factor.se and factor.value > 30
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("shape", [(40, 5), (12, 30)])
 def test_the_evidence_under_the_default_hyperpriors(shape):
     X, y = regression((shape[0], 30))
@@ -89,7 +91,7 @@ def test_the_evidence_under_the_default_hyperpriors(shape):
     assert abs(evidence.value - exact) < 4 * evidence.se < 0.3
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
 def test_the_evidence_with_more_effects_than_a_tempered_likelihood_has_rows():
     y = np.tile([9.0, -9.0], 35)
@@ -101,6 +103,7 @@ def test_the_evidence_with_more_effects_than_a_tempered_likelihood_has_rows():
     assert abs(evidence.value - exact) < 4 * evidence.se < 10
 
 
+@pytest.mark.slow
 def test_the_evidence_is_refused_under_an_improper_prior():
     X, y = regression(TALL)
     with pytest.raises(ValueError, match="unshrunk columns"):
@@ -121,8 +124,9 @@ def test_r2_follows_its_definition(family):
     assert_allclose(posterior.r2(), 1 / (1 + noise / mean.var(-1, ddof=1)), 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
-@pytest.mark.parametrize("effects", [3, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("effects", [3, pytest.param(200, marks=pytest.mark.very_slow)])
 def test_what_select_claims_holds_on_new_rows(effects):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2150, 200))
@@ -145,7 +149,7 @@ def test_with_every_column_in_a_binary_projection_is_the_posterior():
     assert_allclose(last, special.expit(2 * X @ draws.coef.T + draws.intercept).mean(1), 1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
 def test_select_makes_no_claim_that_it_could_not_check():
     X, y = regression(TALL)

@@ -54,11 +54,12 @@ def check(name, law, learned, noise_scaled, noise, weights=(1.0, 2.0)):
         assert_allclose(np.mean(len(y) * (level / posterior.sigma) ** 2), 1, 0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "law"),
     [
         pytest.param(
-            name, law, marks=() if law == "laplace" or name == "gram" else pytest.mark.slow
+            name, law, marks=() if law == "laplace" or name == "gram" else pytest.mark.very_slow
         )
         for name in SAMPLERS
         for law in LAWS
@@ -68,7 +69,7 @@ def test_every_prior_with_everything_learned(name, law):
     check(name, law, learned=True, noise_scaled=law in ("laplace", "horseshoe"), noise="unknown")
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("name", ["gram", "coordinate", "nuts"])
 @pytest.mark.parametrize(
     ("learned", "noise_scaled", "noise"),
@@ -78,13 +79,13 @@ def test_laplace_with_one_scale_fixed(name, learned, noise_scaled, noise):
     check(name, "laplace", learned, noise_scaled, noise)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("name", ["kernel", "nuts"])
 def test_an_unshrunk_column_and_a_hyperprior_on_b(name):
     check(name, "laplace", True, False, "unknown", weights=(0.0, 1.0))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize(
     ("name", "law"),
     [
@@ -101,7 +102,7 @@ def test_binomial(name, law):
     check(name, law, True, False, "binomial", (1.0, 2.0) if law != "horseshoe" else (2.0, 3.0))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_whitened_nuts_agrees_with_gibbs_on_tall_binary_data():
     X, y = regression((60, 12), family="binomial")
     gibbs, nuts = (
@@ -111,7 +112,7 @@ def test_whitened_nuts_agrees_with_gibbs_on_tall_binary_data():
     assert np.max(np.abs(gibbs.mean - nuts.mean) / error) < 4
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_ridge_with_more_columns_than_rows_matches_its_closed_form(name):
     X, y = regression((40, 70), correlation=0.3)
@@ -127,6 +128,7 @@ def test_ridge_with_more_columns_than_rows_matches_its_closed_form(name):
     assert_allclose(summary.sd, sd, 0.07)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gram", "nuts"])
 def test_an_identity_design_gives_the_normal_means_posterior(name):
     y = np.array([0.0, 0.8, -2.0, 30.0])
@@ -136,7 +138,7 @@ def test_an_identity_design_gives_the_normal_means_posterior(name):
     assert stats.kstest(levels.reshape(-1, 4), "uniform").pvalue.min() > 1e-3
 
 
-@pytest.mark.parametrize("name", ["gram", pytest.param("nuts", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["gram", pytest.param("nuts", marks=pytest.mark.very_slow)])
 def test_park_and_casella(name):
     X, y = load_diabetes(return_X_y=True)
     learned = bl.sample(KEY, X, y, priors.park_casella(1, 1.78), "jeffreys", **sampler(name))
@@ -152,7 +154,7 @@ def test_park_and_casella(name):
     assert_allclose(np.abs(medians).sum() / 3460, 0.593, atol=0.006)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_two_modes_get_their_right_shares():
     x, y = np.eye(10)[:, :1], np.r_[5.0, 1, np.zeros(8)]
     options = {"fit_intercept": False, "num_samples": 80_000}
@@ -165,6 +167,7 @@ def test_two_modes_get_their_right_shares():
     assert abs(near_zero.mean() - expected) < 4 * array_stats.mcse(near_zero) < 0.015
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gram", "coordinate"])
 def test_a_narrow_hyperprior_with_bounded_support(name):
     prior = priors.Laplace(dist.Uniform(50.0, 50.5), weights=(1.0, 2.0))

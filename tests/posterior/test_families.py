@@ -18,7 +18,7 @@ from tests.mode.likelihoods import plain_loss, problem
 from tests.posterior.quadrature import horseshoe_cdf
 from tests.problems import TALL, regression
 
-slow = pytest.mark.slow
+very_slow = pytest.mark.very_slow
 KEY = jax.random.key(2)
 X = np.array([[0.5, 1.9, -0.7, 0.1, 1.2, -1.4, 0.3, -0.2], [1.3, 1.6, 0.2, -0.9, 2, -0.6, -1, 0]]).T
 WEIGHTS, OFFSET = np.array([1, 0.5, 2, 1, 0, 1.5, 1, 0.7]), np.linspace(-0.6, 0.5, 8)
@@ -115,7 +115,7 @@ MODELS = {
     [
         ("poisson", "laplace", "gram"),
         *(
-            pytest.param(*case, marks=slow)
+            pytest.param(*case, marks=very_slow)
             for case in [
                 ("negative_binomial", "laplace", "gram"),
                 ("poisson", "plus", "kernel"),
@@ -201,7 +201,7 @@ def test_latent_precisions_follow_the_gamma_law_and_survive_a_bad_weight():
         assert stats.kstest(np.asarray(part), stats.gamma(2 * weight, scale=0.5).cdf).pvalue > 0.01
 
 
-@slow
+@very_slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
 def test_a_wild_row_hides_no_mode_and_without_weight_changes_nothing():
     rng = np.random.default_rng(0)
@@ -223,7 +223,7 @@ def counts():
     return X, y, offset, bl.sample(KEY, X, y, family="negative_binomial", offset=offset)
 
 
-@slow
+@very_slow
 def test_counts_are_predicted_by_the_mixture_over_the_draws(counts):
     X, y, offset, posterior = counts
     assert posterior.summary().mixed and "dispersion" in posterior.summary().names
@@ -255,7 +255,7 @@ def test_counts_are_predicted_by_the_mixture_over_the_draws(counts):
     assert abs(loo.elpd - folded.elpd) < 4 < loo.se
 
 
-@slow
+@very_slow
 @pytest.mark.parametrize("family", ["gaussian", "student_t", "poisson"])
 def test_a_weight_is_a_repeated_row(family):
     X, y, options = problem("poisson", TALL)
@@ -276,7 +276,7 @@ def test_a_weight_is_a_repeated_row(family):
     assert_allclose(np.median(weighted.r2()), np.median(repeated.r2()), atol=0.02)
 
 
-@slow
+@very_slow
 def test_outliers_neither_move_the_fit_nor_widen_its_intervals():
     X, y = regression(TALL)
     X, spoilt = X[:, :6], y + 300.0 * (np.arange(60) < 3)
@@ -292,7 +292,7 @@ def test_outliers_neither_move_the_fit_nor_widen_its_intervals():
     assert_allclose(reached.mean((0, 1)), 0.9, atol=0.005)
 
 
-@slow
+@very_slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
 @pytest.mark.parametrize("family", ["poisson", "student_t", "cox"])
 def test_a_few_effects_among_many_are_covered_and_selected(family):
@@ -311,7 +311,7 @@ def test_a_few_effects_among_many_are_covered_and_selected(family):
     assert sorted(posterior.select().indices) == [0, 1, 2]
 
 
-@slow
+@very_slow
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
 def test_cox_leaves_a_row_out_of_the_partial_likelihood(ties):
     X, y, options = problem(ties, TALL)
@@ -338,7 +338,7 @@ def test_cox_leaves_a_row_out_of_the_partial_likelihood(ties):
     assert_allclose(posterior.select().reference_loss, -2 * posterior.loo().elpd / 59, 0.02)
 
 
-@slow
+@very_slow
 def test_the_numpyro_kernel_and_model_take_a_family_and_an_offset(counts):
     X, y, offset, posterior = counts
     kernel = bl.Gibbs(family="negative_binomial")
@@ -350,7 +350,7 @@ def test_the_numpyro_kernel_and_model_take_a_family_and_an_offset(counts):
     assert_allclose(new.mean(0), posterior.predict().mean, 0.2)
 
 
-@slow
+@very_slow
 def test_a_mean_is_differentiable_in_the_offset_and_the_weights():
     y, prior = OUTCOMES["counts"], priors.Laplace(0.7)
     slope, level = np.meshgrid(np.linspace(-3, 4, 281), np.linspace(-4, 3, 141))
@@ -370,7 +370,7 @@ def test_a_mean_is_differentiable_in_the_offset_and_the_weights():
     assert_allclose(jax.jit(jax.value_and_grad(mean))(1.0), expected, atol=0.02)
 
 
-@slow
+@very_slow
 @pytest.mark.float32
 def test_a_traced_batch_of_large_counts_is_as_narrow_as_theory_says():
     X = regression(TALL)[0][:, :3]

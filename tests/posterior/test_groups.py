@@ -50,12 +50,16 @@ def by_quadrature(X, y):
     return [np.sum(mass * x) / mass.sum() for x in (common, first, second, mean[..., 0])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how",
     [
         {},
-        *[pytest.param({"strategy": s}, marks=pytest.mark.slow) for s in ("kernel", "coordinate")],
-        pytest.param({"method": "nuts", "num_samples": 1500}, marks=pytest.mark.slow),
+        *[
+            pytest.param({"strategy": s}, marks=pytest.mark.very_slow)
+            for s in ("kernel", "coordinate")
+        ],
+        pytest.param({"method": "nuts", "num_samples": 1500}, marks=pytest.mark.very_slow),
         {"strategy": "iterative"},
     ],
 )
@@ -80,7 +84,7 @@ def crossed(seed=0):
     return frame, X, pd.Series([name.split("_")[0] for name in X], X.columns)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_factors_levels_are_the_random_intercepts_of_statsmodels():
     from statsmodels.formula.api import mixedlm
 
@@ -104,7 +108,7 @@ def test_a_factors_levels_are_the_random_intercepts_of_statsmodels():
     assert_array_equal(exported, sd)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_gibbs_agrees_with_nuts_on_counts_in_many_groups():
     X, y = regression(TALL, family="binomial")
     prior, statistics = priors.Laplace(groups=np.arange(12) % 8), []
@@ -119,7 +123,7 @@ def test_gibbs_agrees_with_nuts_on_counts_in_many_groups():
     assert np.max(np.abs(first - second) / np.hypot(error, other)) < 4
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.filterwarnings("ignore:The chains have NOT mixed")
 @pytest.mark.parametrize(
     ("make", "family"),
@@ -176,7 +180,7 @@ def test_a_small_sparse_matrix_gives_the_very_draws_of_the_dense_one():
     assert_array_equal(*(bl.sample(KEY, x, y).coef for x in (scipy.sparse.csc_matrix(X), X)))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.filterwarnings("ignore:The chains have NOT mixed")
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_a_large_sparse_matrix_stays_sparse_with_every_default(family):
@@ -193,7 +197,7 @@ def test_a_large_sparse_matrix_stays_sparse_with_every_default(family):
     assert np.argmax(posterior.coef.mean((0, 1))) == 3
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_numpyro_model_and_kernel_share_the_groups_site():
     X, y = regression(TALL)
     mcmc = MCMC(

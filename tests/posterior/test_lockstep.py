@@ -24,8 +24,9 @@ from tests.problems import TALL, WIDE, regression
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("shape", "noise"), [(TALL, 1.0), pytest.param(WIDE, 1e-6, marks=pytest.mark.slow)]
+    ("shape", "noise"), [(TALL, 1.0), pytest.param(WIDE, 1e-6, marks=pytest.mark.very_slow)]
 )
 def test_chains_in_lockstep_are_the_chains_in_threads(request, shape, noise):
     """With so little noise the wide chains need QR, which lockstep puts off and then does."""
@@ -63,7 +64,7 @@ def test_a_sweep_has_no_loop_that_depends_on_the_data(as_on_a_gpu, shape, prior,
     assert not outermost_loops(sweep, jax.eval_shape(begin, X))
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_informed_moves_find_the_inclusion_of_every_model_summed(as_on_a_gpu):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12, 5))
@@ -90,6 +91,7 @@ def test_polya_gamma_draws_need_no_test_for_the_end(request):
     assert_allclose(bl.polya_gamma(KEY, z), expected, tol(1e-12, 1e-4))
 
 
+@pytest.mark.slow
 def test_running_figures_are_those_of_the_draws():
     rng = np.random.default_rng(0)
     spike = rng.normal(size=(2, 2000)) * (rng.random((2, 2000)) < 0.3)
@@ -109,7 +111,7 @@ def test_running_figures_are_those_of_the_draws():
     assert np.all((low <= found) & (found <= high)) and found[1, 2] == 0
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_marginals_summarise_the_draws_of_sample():
     X, y = regression(TALL)
     ys = np.stack([y + 100, y * np.nan])

@@ -58,7 +58,7 @@ def test_the_highest_point_of_the_density_is_the_lasso(prior, lam, l2):
     assert np.argmax(heights) == 0 and 0 < np.count_nonzero(fit.coef) < 12
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float32
 def test_the_model_runs_under_nuts_and_predictive(reference):
     mcmc = MCMC(NUTS(bl.model), num_warmup=400, num_samples=1500, progress_bar=False)
@@ -68,7 +68,7 @@ def test_the_model_runs_under_nuts_and_predictive(reference):
     assert_allclose(new.mean(0), X[:5] @ reference.mean[:12] + reference.mean[12], atol=0.2)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_model_runs_under_svi(reference):
     guide = autoguide.AutoMultivariateNormal(bl.model)
     svi = SVI(bl.model, guide, numpyro.optim.Adam(lambda t: 0.05 / (1 + t / 1000)), Trace_ELBO(4))
@@ -88,6 +88,7 @@ def test_the_model_sits_inside_a_larger_one():
     assert stats.kstest(u, "laplace").pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chain_method", ["sequential", "vectorized"])
 def test_the_gibbs_kernel_runs_under_mcmc(reference, chain_method):
     options = {"num_chains": 2, "chain_method": chain_method, "progress_bar": False}
@@ -97,7 +98,7 @@ def test_the_gibbs_kernel_runs_under_mcmc(reference, chain_method):
     assert not mcmc.get_extra_fields()["failed"].any()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -124,7 +125,7 @@ def test_draws_of_the_gibbs_kernel_are_draws_of_the_model(options):
     assert_allclose(log_likelihood(bl.model, draws, X, Y, **options)["y"], expected, atol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
 def test_arviz_reads_a_run_of_the_gibbs_kernel():
     import arviz
@@ -136,7 +137,7 @@ def test_arviz_reads_a_run_of_the_gibbs_kernel():
     assert_allclose(data.observed_data.y, Y, 1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize(
     ("prior", "sites"),
     [
@@ -174,7 +175,7 @@ def test_the_regression_is_one_block_of_hmc_within_gibbs(prior, sites):
     assert_allclose(found.std(0), expected.std(0), 0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float32
 def test_a_logistic_update_leaves_the_posterior_as_it_is():
     labels, kernel = (
@@ -197,6 +198,7 @@ def test_a_logistic_update_leaves_the_posterior_as_it_is():
         kernel.update(KEY, {"coef": before["coef"][0]}, X, labels)
 
 
+@pytest.mark.slow
 def test_the_default_hyperprior_is_uniform_in_the_share_explained():
     draws = Predictive(bl.model, num_samples=2000)(KEY, X)
     signal = 12 * 2 * draws["scale"] ** 2
@@ -207,6 +209,7 @@ def test_the_default_hyperprior_is_uniform_in_the_share_explained():
     assert_allclose(below, 24 * 0.16 / (1 + 24 * 0.16), 1e-4)
 
 
+@pytest.mark.slow
 def test_the_elastic_net_law_is_normalised():
     law, grid = priors.ElasticNet(l1_ratio=0.9).unit(), np.linspace(-20, 20, 40_001)
     density = np.exp(np.asarray(law.log_prob(grid), float))

@@ -145,6 +145,7 @@ def test_a_dominant_variable_does_not_make_a_clear_one_negligible():
     assert {2, 7} <= set(bl.sample(KEY, X, y).select().indices)
 
 
+@pytest.mark.slow
 def test_binomial_prediction_loo_and_selection():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 6))

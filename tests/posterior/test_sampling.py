@@ -21,6 +21,7 @@ from tests.problems import TALL, WIDE, regression
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_the_default_prior_is_free_of_units():
     X, y = regression(TALL)
     X = np.round(X * 1024) / 1024
@@ -40,7 +41,7 @@ def test_the_default_prior_is_free_of_units():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_three_strong_signals_among_2000_columns_mix():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 2000))
@@ -50,13 +51,14 @@ def test_three_strong_signals_among_2000_columns_mix():
     assert set(np.argsort(-np.abs(summary.mean[:2000]))[:3]) == {0, 1, 2}
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_separable_classes_mix_under_the_default_prior():
     X, y = regression(WIDE)
     summary = bl.sample(KEY, X, y > np.median(y), family="binomial").summary()
     assert summary.r_hat[-1] < 1.02 and summary.ess_bulk[-1] > 400
 
 
+@pytest.mark.slow
 @pytest.mark.float64
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 def test_an_outcome_without_noise_has_a_posterior(shape):
@@ -78,7 +80,7 @@ def in_float32(*args, **options):
         return jax.jit(lambda X, y: bl.sample(KEY, X, y, **options))(*args)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_float32_flags_a_factorisation_that_it_cannot_do():
     X, _ = regression(TALL)
     X[:, 1] = X[:, 0]
@@ -88,6 +90,7 @@ def test_float32_flags_a_factorisation_that_it_cannot_do():
         posterior.summary()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 def test_float32_is_exact_where_a_cholesky_factor_would_not_be(shape):
     """Each form falls back on QR here: a Gaussian prior 1,000 times as wide as the noise."""
@@ -103,7 +106,7 @@ def test_float32_is_exact_where_a_cholesky_factor_would_not_be(shape):
     assert np.abs(scores.mean(0)[values.argmax()]) < 0.08 and np.abs(scores.mean(0)).max() < 0.6
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_float32_runs_the_horseshoe_on_wide_data():
     rng = np.random.default_rng(0)
     Xs = rng.normal(size=(30, 30, 100))
@@ -134,6 +137,7 @@ def test_the_default_prior_does_not_inflate_a_small_noise(size):
     assert_allclose([summary.lower[1], summary.upper[1]], expected, atol=0.2 * spread)
 
 
+@pytest.mark.slow
 def test_nor_does_it_on_wide_data():
     X, _ = regression(WIDE, correlation=0)
     y = 1e4 * X[:, 0] + X[:, 1] + 0.1 * np.random.default_rng(1).normal(size=30)
@@ -141,7 +145,7 @@ def test_nor_does_it_on_wide_data():
     assert 0.04 < summary.mean[-2] < 0.15 and 0.9 < summary.lower[1] < 1 < summary.upper[1] < 1.1
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_float32_keeps_the_spread_of_sigma_on_many_rows():
     X, y = regression((300_000, 10))
     posterior = in_float32(X, y)
@@ -163,6 +167,7 @@ def test_identical_columns_share_a_marginal_and_a_constant_one_is_zero():
     assert not posterior.coef[..., 5].any() and posterior.summary().mixed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["gibbs", "nuts"])
 def test_thinning_and_resuming_follow_the_same_chain(method):
     X, y = regression(TALL)
@@ -181,6 +186,7 @@ def test_local_scales_are_stored_on_request():
     assert_allclose(np.mean(posterior.local_scales**2), 1 + np.mean(np.abs(u)), 0.02)
 
 
+@pytest.mark.slow
 def test_vmap_over_data_sets_flags_only_the_bad_member():
     Xs, ys = map(np.array, zip(*(regression(TALL, seed) for seed in range(3)), strict=True))
     Xs[1, 0, 0] = np.nan
@@ -199,6 +205,7 @@ def test_vmap_over_data_sets_flags_only_the_bad_member():
         batch.summary()
 
 
+@pytest.mark.slow
 def test_many_fits_neither_recompile_nor_pile_up(compilations):
     def fit(seed):
         prior = priors.park_casella(1.0 + seed, 2.0)

@@ -20,7 +20,7 @@ from tests.precision import tol
 from tests.problems import TALL, WIDE, regression
 
 KEY = jax.random.key(2)
-slow = pytest.mark.slow
+very_slow = pytest.mark.very_slow
 SPARSE = [priors.LaplacePlusSparse, priors.SpikeAndSlab]
 
 
@@ -40,13 +40,14 @@ def small_posterior(background, family, noise_scaled, learned, sampler):
     return bl.sample(KEY, references.X, y, prior, sigma2, family=family, **how)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("background", "family", "noise_scaled", "learned", "sampler"),
     [
         (True, "gaussian", True, True, "kernel"),
         *(
             # A direct call computes in float64 anyway, so the float32 run need not repeat these.
-            pytest.param(*case, marks=[slow, pytest.mark.float64])
+            pytest.param(*case, marks=[very_slow, pytest.mark.float64])
             for case in [
                 (True, "gaussian", True, True, "gram"),
                 (True, "gaussian", True, True, "nuts"),
@@ -99,6 +100,7 @@ def few_effects(n, p, seed=0):
     return X, X[:, :3] @ [2, -1.5, 1] + rng.normal(size=n)
 
 
+@pytest.mark.slow
 def test_the_default_finds_a_few_effects_among_many_columns():
     X, y = few_effects(60, 200)
     X[:, 199] = X[:, 0]
@@ -124,7 +126,7 @@ def test_few_columns_keep_the_laplace_prior_which_has_no_indicators():
         posterior.credible_sets()
 
 
-@slow
+@very_slow
 @pytest.mark.parametrize("make", SPARSE)
 @pytest.mark.float32
 def test_binary_outcomes_with_unshrunk_and_absent_columns_in_a_batch(make):
@@ -142,7 +144,7 @@ def test_binary_outcomes_with_unshrunk_and_absent_columns_in_a_batch(make):
     assert np.isnan(inclusion[2]).all() and not batch.coef[:2, ..., 4].any()
 
 
-@slow
+@very_slow
 def test_effects_far_above_the_noise_leave_a_small_one_visible():
     X, _ = few_effects(*WIDE)
     y = 1e4 * X[:, -2] + X[:, -1] + 0.1 * np.cos(np.arange(30) ** 2)
@@ -152,7 +154,7 @@ def test_effects_far_above_the_noise_leave_a_small_one_visible():
         assert summary.sd[198:200].max() < 0.05
 
 
-@slow
+@very_slow
 def test_twins_and_a_whole_category_do_not_fail_a_traced_float32_fit():
     X, _ = few_effects(2000, 16)
     X = np.column_stack([X, X[:, 0], np.eye(4)[np.arange(2000) % 4]]).astype(np.float32)
@@ -168,14 +170,14 @@ def test_twins_and_a_whole_category_do_not_fail_a_traced_float32_fit():
     assert_allclose(np.asarray(exact.coef)[..., [0, 16]].sum(-1), 5, 1e-4)
 
 
-@slow
+@very_slow
 def test_the_horseshoe_mixes_on_correlated_columns():
     X, _ = regression((100, 200), correlation=0.8)
     y = (X / X.std(0))[:, 20::40] @ [1, -1, 1, -1, 1] + np.random.default_rng(1).normal(0, 1.5, 100)
     assert bl.sample(KEY, X, y, priors.Horseshoe()).summary().mixed
 
 
-@slow
+@very_slow
 @pytest.mark.float64
 def test_the_horseshoes_scale_does_not_drift_away_on_separable_classes():
     X, y = few_effects(*WIDE)
@@ -183,7 +185,7 @@ def test_the_horseshoes_scale_does_not_drift_away_on_separable_classes():
     assert np.quantile(scale, 0.9) < 10
 
 
-@slow
+@very_slow
 def test_the_kernel_has_the_models_sites_and_expectation_has_the_right_slope():
     X, y = references.X, references.OUTCOMES["gaussian"]
     kernel = bl.Gibbs(priors.LaplacePlusSparse())

@@ -38,15 +38,16 @@ def fit(slope, prior, key=KEY, **options):
     return bl.sample(key, x[:, None], slope * x + NOISE, prior, **options).summary()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("law", "method", "slopes"),
     [
         ("laplace", "gibbs", [100, 200, 1000]),
         ("laplace", "nuts", [100, 1000]),
         ("gaussian", "gibbs", [14, 100]),
-        pytest.param("gaussian", "nuts", [14, 100], marks=pytest.mark.slow),
-        pytest.param("elastic", "gibbs", [20, 100], marks=pytest.mark.slow),
-        pytest.param("elastic", "nuts", [20, 100], marks=pytest.mark.slow),
+        pytest.param("gaussian", "nuts", [14, 100], marks=pytest.mark.very_slow),
+        pytest.param("elastic", "gibbs", [20, 100], marks=pytest.mark.very_slow),
+        pytest.param("elastic", "nuts", [20, 100], marks=pytest.mark.very_slow),
         ("horseshoe", "gibbs", [100]),
     ],
 )
@@ -58,6 +59,7 @@ def test_the_chains_find_the_mode_that_holds_the_posterior(law, method, slopes):
             assert summary.mixed and abs(summary.mean[0] - mean) < 0.12 * sd
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "chains"), [("gibbs", 4), ("gibbs", 1), ("nuts", 4)])
 @pytest.mark.parametrize("odds", [-2, 0, 2])
 def test_two_modes_of_like_size_are_not_called_mixed(method, chains, odds):
@@ -97,6 +99,7 @@ def test_a_mode_between_the_two_is_found():
     assert_allclose(summary.mean[:2], [100, 0], atol=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "sigma2"),
     [
@@ -110,14 +113,15 @@ def test_other_priors_far_from_the_data_are_right_or_say_so(prior, sigma2):
     assert summary.upper[0] > 99 and (not summary.mixed or abs(summary.mean[0] - 100) < 1)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_kernel_for_numpyro_starts_in_the_same_places():
     mcmc = MCMC(bl.Gibbs(priors.Laplace(1.0)), num_warmup=100, num_samples=500, progress_bar=False)
     mcmc.run(KEY, x[:, None], 100 * x + NOISE)
     assert abs(mcmc.get_samples()["coef"].mean() - by_quadrature(100, "laplace")[0]) < 0.03
 
 
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.very_slow)])
 def test_where_x_can_fit_y_the_noise_follows_its_tapered_prior(method):
     X, y = regression(WIDE)
     posterior = bl.sample(KEY, X, y, priors.Gaussian(1.0), method=method, num_samples=4000)
@@ -130,7 +134,7 @@ def test_where_x_can_fit_y_the_noise_follows_its_tapered_prior(method):
     assert stats.kstest(levels, "uniform").pvalue > 1e-3
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("strategy", ["kernel", "coordinate"])
 def test_the_plateau_at_small_sigma_is_not_taken_for_a_mode(strategy):
     rng = np.random.default_rng(0)

@@ -73,7 +73,7 @@ def test_the_page_leads_with_held_out_performance_unless_that_is_unchecked(findi
     assert output.count("could not be checked") == 2 and "as well" not in output
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_yes_or_no_page_has_auc_odds_ratios_sets_and_forced_variables(tmp_path):
     rng = np.random.default_rng(0)
     frame = (

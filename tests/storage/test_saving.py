@@ -46,6 +46,7 @@ def test_a_loaded_posterior_answers_as_the_original(saved):
     )
 
 
+@pytest.mark.slow
 def test_another_process_in_float32_predicts_the_same(saved, tmp_path, monkeypatch):
     posterior, path = saved
     NEW.to_parquet(tmp_path / "new.parquet")
@@ -76,7 +77,7 @@ def test_the_rows_are_kept_only_if_asked_for(saved, tmp_path):
     assert set(netcdf.read(tmp_path / "rows.nc")[0]) == set(netcdf.read(path)[0])
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.every_case
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
 @pytest.mark.parametrize("family", ["negative_binomial", "cox"])

@@ -185,6 +185,7 @@ def test_a_messy_export_needs_no_options(read):
 CELLS = ["1", "2.5", "3,5", "1.234", "a", "B", "yes", "no", "", "NA", "5%", "2024-01-02", '"', "."]
 
 
+@pytest.mark.slow
 def test_any_table_is_refused_or_encodes_itself_again(tmp_path):
     path, accepted = tmp_path / "any.csv", []
 

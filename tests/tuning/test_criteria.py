@@ -52,14 +52,14 @@ def test_alo_is_close_to_leaving_each_row_out(family, lam):
     assert_allclose(bl.alo_loss(X, y, lam, family=family), losses.mean(), 0.06)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_alo_has_a_gradient_in_l2():
     X, y = regression(TALL)
     check_grads(jax.jit(lambda l2: bl.alo_loss(X, y, 5.0, l2=l2)), (4.0,), 1, modes=["rev"])
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 def test_cv_loss_has_the_second_derivative_of_finite_differences():
     X, y = regression(TALL)
@@ -69,7 +69,7 @@ def test_cv_loss_has_the_second_derivative_of_finite_differences():
     assert float(jax.grad(slope)(1.0)) == pytest.approx(expected, 1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.float64
 @pytest.mark.parametrize(
     "f",

@@ -8,6 +8,7 @@ from tests.precision import tol
 from tests.problems import TALL, WIDE, lam_max, regression
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "family", "optimizer"),
     [(WIDE, "gaussian", None), (TALL, "binomial", None), (TALL, "gaussian", optax.lbfgs())],
@@ -26,6 +27,7 @@ def test_tuning_from_above_lam_max_is_no_worse_than_the_grid(shape, family, opti
     assert_allclose(tuned.solution.coef, bl.lasso(X, y, tuned.lam, family=family).coef)
 
 
+@pytest.mark.slow
 def test_two_penalties_match_a_grid_of_900_in_90_fits():
     X, y = regression(TALL, correlation=0.97)
     tuned = bl.tune(X, y, tune_l2=True, folds=7)
@@ -49,7 +51,7 @@ def plain_lasso(X, y):
     return cv.path.at(cv.index_min)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_group_weights_beat_the_lasso_on_fresh_rows():
     X, y, test_error = grouped(0, 0.4)
     tuned = bl.tune(X, y, groups=np.arange(100) // 5)
@@ -57,7 +59,7 @@ def test_group_weights_beat_the_lasso_on_fresh_rows():
     assert tuned.penalty_weights[:20].mean() < 0.5 * tuned.penalty_weights[20:].mean()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_guard_stops_a_weight_per_feature_from_fitting_noise():
     X, y, test_error = grouped(1, 0.2)
     guarded, free = (bl.tune(X, y, groups="features", guard=guard) for guard in (True, False))

@@ -15,6 +15,7 @@ from tests.posterior.test_exactness import X, Y
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prior", [None, priors.Laplace(10 / 0.237, True), priors.Laplace(0.1 / 0.237, True)]
 )
@@ -24,6 +25,7 @@ def test_empirical_bayes_finds_park_and_casellas_lambda(prior):
     assert fitted.settled.all() and abs(fitted.scales - 1 / 0.2365) < 5 * fitted.se < 0.1
 
 
+@pytest.mark.slow
 def test_a_scale_per_group_maximises_the_gaussian_marginal_likelihood():
     rng = np.random.default_rng(0)
     X, groups = rng.normal(size=(30, 40)), np.repeat(["weak", "strong"], 20)
@@ -41,6 +43,7 @@ def test_a_scale_per_group_maximises_the_gaussian_marginal_likelihood():
     assert_allclose(fitted.prior.scale / fitted.prior.weights[::39], fitted.scales[::-1], 1e-5)
 
 
+@pytest.mark.slow
 def test_expectation_has_the_derivatives_of_the_closed_form():
     def sampled(point):
         y, sigma, scale = point
@@ -56,7 +59,7 @@ def test_expectation_has_the_derivatives_of_the_closed_form():
     assert_allclose(jax.hessian(sampled)(point), jax.hessian(exact)(point), atol=0.08)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("law", ["laplace", "horseshoe"])
 @pytest.mark.float32
 def test_expectation_follows_a_hyperprior_the_noise_prior_and_the_data(law):

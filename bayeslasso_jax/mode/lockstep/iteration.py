@@ -9,7 +9,7 @@ guess ends exact to rounding.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,8 @@ from bayeslasso_jax.numerics.arrays import select
 
 _FIRST_TAU, _GROWTH, _CLOSE = 30.0, 10.0, 1.0
 _LONGEST_FIRST_PASS, _BISECTIONS = 400, 10
-_SHORTEST_STEP, _MOST_TURNS, _MOST_SETBACKS = 1e-7, 200, 3
+_SHORTEST_STEP, _MOST_TURNS, _FULL_SETBACK = 1e-7, 200, 4
+_LEAST_DAMPING, _MOST_WAIT = 1e-3, 20
 
 
 class Member(NamedTuple):
@@ -47,10 +48,13 @@ class Member(NamedTuple):
         own = self.regulariser
         return jnp.max(abs(own.step(coef, gradient) - coef) * (1 / own.metric + own.ridge))
 
-    def is_exact(self, coef: Array, error: Array, hessian: Hessian) -> Array:
-        """``rounding`` is a bound, and in float32 the digits that it gives away matter."""
+    def tolerance(self, coef: Array, hessian: Hessian) -> Array:
+        """An ``error`` that counts as none.
+
+        ``rounding`` is a bound, and in float32 the digits that it gives away matter.
+        """
         roundings = 4 if coef.dtype == jnp.float64 else 0.1
-        return error <= roundings * self.rounding(coef) * self.problem.damping(hessian)
+        return roundings * self.rounding(coef) * self.problem.damping(hessian)
 
     def rounding(self, coef: Array) -> Array:
         return self.problem.rounding(coef, jnp.zeros_like(self.lam))
@@ -67,6 +71,8 @@ class State(NamedTuple):
     active: Array
     """How many columns the next step will find active."""
     turns: Array
+    waited: Array
+    """Turns since the centre last moved."""
     setbacks: Array
     unbounded: Array
     going: Array
@@ -78,9 +84,9 @@ def start(member: Member, coef: Array, valid: Array) -> State:
     error, tau = member.error(coef, gradient), jnp.full_like(member.lam, _FIRST_TAU)
     active = _count_active(member, coef, gradient, tau)
     hessian = member.problem.loss.hessian(member.problem.design.times(coef))
-    going = valid & ~member.is_exact(coef, error, hessian)
+    going = valid & ~(error <= member.tolerance(coef, hessian))
     return State(
-        coef, gradient, coef, tau, coef, error, active, zero, zero, jnp.bool_(False), going
+        coef, gradient, coef, tau, coef, error, active, zero, zero, zero, jnp.bool_(False), going
     )
 
 
@@ -130,30 +136,47 @@ def turn(system_of: Callable[[Curvature], System], member: Member, state: State)
     direction = jnp.where(sound, direction, 0)
     step = steps.Step(direction, jnp.zeros_like(tau), design.times(direction))
     guess = guess + _step_length(member, state, eta, step) * direction
+    # Where the curvature changes, a subproblem with too long a τ may never be solved.
+    is_lost = (state.waited >= _MOST_WAIT) & (not problem.family.is_least_squares)
+    guess = jnp.where(is_lost, state.best, guess)
 
     gradient, eps = member.gradient(guess), jnp.finfo(tau.dtype).eps
     rounding, error = member.rounding(guess), member.error(guess, gradient)
     proposal = own.step(centre, gradient, tau)
     apart, moved = design.times(proposal - guess), jnp.sum((proposal - centre) ** 2 / own.metric)
-    noise = 4 * tau * rounding
-    close = (apart @ hessian.times(apart) <= _CLOSE * moved / tau) | (
-        jnp.max(abs(proposal - guess)) <= noise
-    )
+    miss, tolerance = jnp.max(abs(proposal - guess)) / tau, member.tolerance(guess, hessian)
+    close = (apart @ hessian.times(apart) <= _CLOSE * moved / tau) | (miss <= tolerance)
     centre = jnp.where(close, proposal, centre)
-    longer = jnp.minimum(_GROWTH * tau, longest_tau(design, tau.dtype))
+    longer = jnp.minimum(_GROWTH * tau, _longest_tau(problem, hessian, tau.dtype))
     tau = jnp.where(sound, jnp.where(close, longer, tau), tau / _GROWTH)
+    centre, tau = select(is_lost, (guess, state.tau / _GROWTH), (centre, tau))
+    waited = jnp.where(close | is_lost, 0, state.waited + 1)
 
     unbounded = state.unbounded
     if not problem.family.is_least_squares:
         flat = step.eta @ hessian.times(step.eta) < eps**0.45 * problem.null_objective
         unbounded = flat & steps.is_unbounded(problem, own.thresholds, own.ridge, step)
-    stalled = close & (state.error <= 16 * rounding) & ~(error < 0.9 * state.error)
-    setbacks, turns = state.setbacks + stalled, state.turns + 1
-    exact = member.is_exact(guess, error, hessian)
-    going = ~exact & ~unbounded & (setbacks < _MOST_SETBACKS) & (turns < _MOST_TURNS)
+    may_be_noise = (close | (miss <= 4 * rounding)) & (state.error <= 16 * rounding)
+    stalled = may_be_noise & ~(error < 0.9 * state.error)
+    # Least squares has stalled for good. Where the curvature changes, progress can come in fits.
+    settled = problem.family.is_least_squares | (state.error <= 4 * tolerance)
+    setbacks = state.setbacks + stalled * jnp.where(settled, _FULL_SETBACK, 1).astype(jnp.int32)
+    turns = state.turns + 1
+    exact = error <= tolerance
+    going = ~exact & ~unbounded & (setbacks < 3 * _FULL_SETBACK) & (turns < _MOST_TURNS)
     best = select(error < state.error, (guess, error), (state.best, state.error))
     active = _count_active(member, centre, gradient, tau)
-    return State(guess, gradient, centre, tau, *best, active, turns, setbacks, unbounded, going)
+    return State(
+        guess, gradient, centre, tau, *best, active, turns, waited, setbacks, unbounded, going
+    )
+
+
+def _longest_tau(problem: Problem, hessian: Hessian, dtype: Any) -> Any:
+    """Where the loss is nearly flat, as on classes that separate, a step needs a longer τ."""
+    if problem.family.is_least_squares:
+        return longest_tau(problem.design, dtype)
+    flatness = jnp.maximum(problem.damping(hessian), _LEAST_DAMPING) ** 2
+    return longest_tau(problem.design, dtype, may_fail=True) / flatness
 
 
 def _step_length(member: Member, state: State, eta: Array, step: steps.Step) -> Array:

@@ -90,10 +90,13 @@ class _Direct(System, abc.ABC):
         return self.resolver(face.regulariser.response(face.coef, face.subgradient, tau))(vector)
 
 
-def longest_tau(design: Design, dtype: Any) -> float:
-    """Beyond this, rounding would spoil the factorisation of I + τG."""
+def longest_tau(design: Design, dtype: Any, may_fail: bool = False) -> float:
+    """Beyond this, rounding would spoil the factorisation of I + τG.
+
+    A caller that can try again with a shorter one ``may_fail``, and gets a less cautious bound.
+    """
     eps = float(jnp.finfo(dtype).eps)
-    return min(0.01 / (eps * min(design.shape)), 100 * eps**-0.5)
+    return min((0.1 if may_fail else 0.01) / (eps * min(design.shape)), 100 * eps**-0.5)
 
 
 class OnActiveColumns(_Direct):
