@@ -33,7 +33,9 @@ from bayeslasso_jax.priors.sparse import SparsePrior
 SAMPLERS = ("gram", "kernel", "coordinate", "iterative", "nuts")
 PRIORS = ("Laplace", "Gaussian", "ElasticNet", "Horseshoe", "LaplacePlusSparse", "SpikeAndSlab")
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "student_t", "cox")
-BINS = 10
+BINS, LEAST_PER_BIN = 10, 4
+NUTS_SHARE = 5
+"""NUTS gets one data set in this many, since under the horseshoe each takes over a second."""
 WATCHED = ("scale", "first coefficient", "last coefficient", "their size", "likelihood", "noise")
 
 
@@ -117,7 +119,8 @@ def histograms(index: int, case: Case, args: argparse.Namespace) -> np.ndarray:
         "prior": make(dist.LogNormal(-1.0, 0.5), noise_scaled=index % 3 == 0, **extra),
         "sigma2": dist.InverseGamma(3.0, 2.0) if get_family(case.family).has_noise else None,
     }
-    keys = jax.random.split(jax.random.key(index), args.replicates)
+    count = -(-args.replicates // (NUTS_SHARE if case.sampler == "nuts" else 1))
+    keys = jax.random.split(jax.random.key(index), count)
     one = functools.partial(ranks, X=X, model=model, sampler=case.sampler, draws=args.draws)
     if runs_in_lockstep():
         found, status = bl.batched(one)(keys)
@@ -130,6 +133,10 @@ def histograms(index: int, case: Case, args: argparse.Namespace) -> np.ndarray:
 
 
 def judge(names: Sequence[str], counts: np.ndarray) -> float:
+    """The least p-value. A case with too few data sets for the test counts only in the pools."""
+    if counts[0].sum() < BINS * LEAST_PER_BIN:
+        row(*names, counts[0].sum(), "", "")
+        return 1.0
     p_values = chisquare(counts, axis=1).pvalue
     row(*names, counts[0].sum(), float(p_values.min()), WATCHED[p_values.argmin()])
     return float(p_values.min())
