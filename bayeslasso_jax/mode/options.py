@@ -153,7 +153,7 @@ def _read_solver(name: Any, penalty: Penalty, design: Design) -> Solver:
         raise ValueError(f'solver="sequential" cannot solve {what}; use "auto"')
     if name != "auto":
         return Lockstep() if name == "lockstep" else in_turn
-    if in_direct_call() or not placement.has_accelerator():
+    if in_direct_call() or not placement.is_open():
         return Lockstep() if runs_in_lockstep() else in_turn
     return ByPlatform(in_turn)
 

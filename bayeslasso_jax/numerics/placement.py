@@ -1,5 +1,6 @@
 """Which device a call runs on. A direct call chooses; a traced one goes where its data are."""
 
+import contextvars
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,6 +15,7 @@ from bayeslasso_jax.numerics import keys
 
 _LEAST_ENTRIES, _LEAST_CHAINS = 50_000_000, 256
 """Below both, a CPU has finished before an accelerator's programs would have compiled."""
+_has_target = contextvars.ContextVar("has_target", default=False)
 
 
 def has_accelerator() -> bool:
@@ -27,10 +29,21 @@ def on_cpu() -> AbstractContextManager:
     return jax.default_device(cpu)
 
 
-def tracing_for(target: Any) -> AbstractContextManager:
-    """Make a trace take the branches that suit this device."""
-    is_alike = device.is_accelerator(target) == device.runs_in_lockstep()
-    return nullcontext() if is_alike else jax.default_device(target)
+@contextmanager
+def tracing_for(target: Any) -> Iterator[None]:
+    """Make a trace take the branches that suit this device, and no others."""
+    token = _has_target.set(True)
+    try:
+        # JAX keys its traces on the default device, so these are not reused for other calls.
+        with jax.default_device(target) if has_accelerator() else nullcontext():
+            yield
+    finally:
+        _has_target.reset(token)
+
+
+def is_open() -> bool:
+    """Whether the trace in progress may be compiled for either a CPU or an accelerator."""
+    return has_accelerator() and not _has_target.get()
 
 
 def _cpu() -> Any:

@@ -120,6 +120,11 @@ placement._LEAST_ENTRIES = 1
 found += [fit(X), fit(jax.device_put(X, cpu))]
 np.testing.assert_allclose(found, [found[0]] * 4, atol=1e-5)
 assert chosen == [("Sequential", 1), ("ByPlatform", 0), ("Lockstep", 0), ("Sequential", 1)], chosen
+# A batch knows its devices, so it traces one solver.
+for target, name in ((gpu, "Lockstep"), (cpu, "Sequential")):
+    np.testing.assert_allclose(bl.batched(fit, devices=[target])(X[None])[0], found[0], atol=1e-5)
+    assert chosen[-1] == (name, target.id), chosen
 """
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     subprocess.run([sys.executable, "-c", program], check=True)
