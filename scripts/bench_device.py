@@ -1,21 +1,37 @@
 """Batches, single calls and a large path on an accelerator, beside the CPU and the best rival.
 
-Each row runs in its own process, on Linux, and is printed as it comes. With no accelerator there
-are only the CPU's rows, and the large path is smaller.
+Each row runs in its own process, on Linux, and those on one core run first. With no accelerator
+there are only the CPU's rows, and the large path is smaller.
 """
 
 import argparse
+import functools
 import importlib.util
 import os
 import pickle
+import queue
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from common import header, row
+
+CORES = sorted(os.sched_getaffinity(0))
+FREE: queue.SimpleQueue[int] = queue.SimpleQueue()
+
+
+class Run(NamedTuple):
+    """A call of device_jobs: on so many CPU cores, or on the default device."""
+
+    title: str
+    job: str
+    count: int
+    cores: int | None
 
 
 class Job(NamedTuple):
@@ -25,20 +41,27 @@ class Job(NamedTuple):
     tolerance: float = 1e-8
     """Rounding can flip one accept step, after which chains agree only in distribution."""
     is_batch: bool = True
-    rival: tuple[str, str, int] | None = None
+    rival: Run | None = None
 
 
 JOBS = {
     "lassos": Job(
-        "lassos of 100 × 200", 4096, 10_000, rival=("scikit_learn", "a scikit-learn loop", 500)
+        "lassos of 100 × 200",
+        4096,
+        10_000,
+        rival=Run("a scikit-learn loop", "scikit_learn", 500, 1),
     ),
     "outcomes": Job("outcomes on one X of 71 × 4,000", 512, 4096),
     "posteriors": Job(
-        "posteriors of 442 × 10", 256, 1000, 0.02, rival=("plain_nuts", "plain NumPyro NUTS", 1)
+        "posteriors of 442 × 10",
+        256,
+        1000,
+        0.02,
+        rival=Run("plain NumPyro NUTS", "plain_nuts", 1, 1),
     ),
     "chains": Job("short chains of one posterior", 64, 4096, 0.02),
     "exits": Job(
-        "exit draws", 10**6, 10**8, rival=("polyagamma", "polyagamma, symmetric only", 10**6)
+        "exit draws", 10**6, 10**8, rival=Run("polyagamma, symmetric only", "polyagamma", 10**6, 1)
     ),
     "one_cv": Job("direct CVs of 442 × 64", 1, 1, is_batch=False),
     "one_posterior": Job("direct posteriors of 442 × 10", 1, 1, 0.02, is_batch=False),
@@ -46,40 +69,58 @@ JOBS = {
 }
 
 
-def apart(call: str, cores: int | None = None) -> Any:
-    """A call of device_jobs in a new process: on so many CPU cores, or on the default device."""
-    pin = f"os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])" if cores else ""
+def apart(call: str, cores: Sequence[int] = ()) -> Any:
+    """A call of device_jobs in a new process: on these CPU cores, or on the default device."""
+    pin = f"os.sched_setaffinity(0, {cores})" if cores else ""
     program = (
         f"import os, pickle, sys\n{pin}\nimport device_jobs\n"
         f"pickle.dump(device_jobs.{call}, open(sys.argv[1], 'wb'))"
     )
-    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(cores)} if cores else {}
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(len(cores))} if cores else {}
     with tempfile.TemporaryDirectory() as folder:
+        # With an empty store of programs, the first call is the first ever.
+        environment = os.environ | settings | {"XDG_CACHE_HOME": folder}
         command = [sys.executable, "-c", program, answer := Path(folder, "answer")]
-        subprocess.run(command, check=True, cwd=Path(__file__).parent, env=os.environ | settings)
+        subprocess.run(command, check=True, cwd=Path(__file__).parent, env=environment)
         return pickle.loads(answer.read_bytes())
 
 
-def compare(name: str, job: Job, accelerated: bool, quick: bool) -> bool:
+def runs_of(name: str, accelerated: bool, quick: bool) -> list[Run]:
+    """The job's rows. A rival comes last."""
+    job, runs = JOBS[name], []
+    if job.is_batch:
+        runs.append(Run("one CPU core", name, job.on_cpu, 1))
+    if not (job.is_batch and accelerated):
+        count = job.on_accelerator if accelerated else job.on_cpu
+        runs.append(Run(f"{len(CORES)} CPU cores", name, count, len(CORES)))
+    if accelerated:
+        runs.append(Run("", name, job.on_accelerator, None))
+    if job.rival and (job.rival.job != "polyagamma" or importlib.util.find_spec("polyagamma")):
+        runs.append(job.rival)
+    return [run._replace(count=min(run.count, 32)) for run in runs] if quick else runs
+
+
+@functools.cache
+def measure(run: Run) -> Any:
+    cores = [FREE.get() for _ in range(run.cores or 0)]
+    try:
+        return apart(f"measure({run.job!r}, {run.count})", cores)
+    finally:
+        for core in cores:
+            FREE.put(core)
+
+
+def compare(name: str, runs: list[Run]) -> bool:
     """Print the job's rows, and say whether their answers agree."""
-    cores, places = len(os.sched_getaffinity(0)), list[tuple[str, int | None]]()
-    places += [("one CPU core", 1)] * job.is_batch
-    places += [(f"{cores} CPU cores", cores)] * (not (job.is_batch and accelerated))
-    places += [("", None)] * accelerated
-    base, expected, agree = None, None, True
-    for place, pinned in places:
-        same_size = accelerated and (pinned is None or not job.is_batch)
-        count = job.on_accelerator if same_size else job.on_cpu
-        count = min(count, 32) if quick else count
-        seconds, first, answers, device = apart(f"measure({name!r}, {count})", pinned)
-        rate = (count if job.is_batch else 1) / seconds
-        base, expected = base or rate, answers if expected is None else expected
-        agree &= (difference := np.abs(answers - expected).max()) < job.tolerance
-        row(job.title, place or device, f"{count:,}", rate, first, rate / base, f"{difference:.0e}")
-    if job.rival and (job.rival[0] != "polyagamma" or importlib.util.find_spec("polyagamma")):
-        rival, title, count = job.rival
-        seconds, first, *_ = apart(f"measure({rival!r}, {count})", 1)
-        row(job.title, title, f"{count:,}", count / seconds, first, count / seconds / base, "")
+    job, base, expected, agree = JOBS[name], None, None, True
+    for run in runs:
+        seconds, first, answers, device = measure(run)
+        rate = (run.count if job.is_batch else 1) / seconds
+        base, expected, differs = base or rate, answers if expected is None else expected, ""
+        if run.job == name:
+            agree &= (difference := np.abs(answers - expected).max()) < job.tolerance
+            differs = f"{difference:.0e}"
+        row(job.title, run.title or device, f"{run.count:,}", rate, first, rate / base, differs)
     return agree
 
 
@@ -100,7 +141,13 @@ def main() -> None:
         "× its first row",
         "differs by",
     )
-    agree = [compare(x, JOBS[x], accelerated, args.quick) for x in JOBS if x in args.jobs]
+    runs = {name: runs_of(name, accelerated, args.quick) for name in JOBS if name in args.jobs}
+    for core in CORES:
+        FREE.put(core)
+    # The runs on one core go side by side, on at most half of the cores.
+    with ThreadPoolExecutor(max(len(CORES) // 2, 1)) as pool:
+        list(pool.map(measure, [run for own in runs.values() for run in own if run.cores == 1]))
+    agree = [compare(*pair) for pair in runs.items()]
     if "memory" in args.jobs:
         # Both counts fill whole chunks.
         count = 16 if args.quick else 16_384 if accelerated else 512

@@ -17,6 +17,7 @@ from bayeslasso_jax.batch.primitives import CALLBACKS, not_known_safe
 from bayeslasso_jax.batch.splitting import one_matrix_at_a_time
 from bayeslasso_jax.numerics import lapack, placement
 from bayeslasso_jax.numerics.memory import available_bytes
+from bayeslasso_jax.numerics.programs import GPU_OPTIONS
 from bayeslasso_jax.numerics.progress import progress_bar
 
 _SPLIT, _WHOLE = PartitionSpec("members"), PartitionSpec()
@@ -82,7 +83,7 @@ class Program:
 
     @functools.cached_property
     def compiled(self) -> Any:
-        return self.traced.lower().compile()
+        return self.traced.lower().compile(compiler_options=GPU_OPTIONS)
 
     def suits(self, share: int) -> bool:
         return self.per_device / 2 <= min(share, self.most) <= 2 * self.per_device

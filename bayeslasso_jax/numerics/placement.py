@@ -13,7 +13,7 @@ import scipy.sparse
 from bayeslasso_jax.brownian import device
 from bayeslasso_jax.numerics import keys
 
-_LEAST_ENTRIES, _LEAST_CHAINS = 50_000_000, 256
+_LEAST_ENTRIES, _LEAST_CHAINS = 50_000_000, 512
 """Below both, a CPU has finished before an accelerator's programs would have compiled."""
 _has_target = contextvars.ContextVar("has_target", default=False)
 

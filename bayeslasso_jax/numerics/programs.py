@@ -25,6 +25,8 @@ _OLD_GENERATOR = (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}
 )
 """JAX 0.10 still has an older code generator, which takes little more than half as long."""
+GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+"""On an H100, trying out kernels took a quarter of a first call, and made no later call faster."""
 _lock = threading.Lock()
 
 
@@ -144,8 +146,8 @@ class Program(Generic[R]):
         # JAX's settings belong to a thread, so only XLA's part goes to another.
         lowered, worker = jax.jit(flat).lower(*bits), ThreadPoolExecutor(1)
         old = self._suits_old_generator(*jax.tree.unflatten(structure, leaves)[0])
-        old = old and not runs_in_lockstep()
-        pending = worker.submit(_compile, lowered, name, _OLD_GENERATOR if old else {})
+        options = GPU_OPTIONS if runs_in_lockstep() else _OLD_GENERATOR if old else {}
+        pending = worker.submit(_compile, lowered, name, options)
         worker.shutdown(wait=False)
         return _Entry(pending, leaves, lowered.out_info)
 

@@ -30,6 +30,13 @@ def test_the_gap_is_a_bound_whenever_the_status_is_ok(family, shape):
 
 
 @pytest.mark.very_slow
+def test_the_gap_is_a_bound_where_newtons_step_is_too_long(as_on_a_gpu):
+    """One event in 30 rows, and a λ so small that the solver stops well short."""
+    ok, excess, gap = judge(4446, WIDE, "binomial", "rare")
+    assert ok[:6].all() and np.all(excess[ok] <= gap[ok])
+
+
+@pytest.mark.very_slow
 def test_the_logistic_path_of_the_breast_cancer_data():
     X, y = load_breast_cancer(return_X_y=True)
     X = (X - X.mean(0)) / X.std(0)

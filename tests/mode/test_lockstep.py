@@ -15,6 +15,7 @@ from bayeslasso_jax.designs.dense import Dense
 from bayeslasso_jax.designs.shared import Shared
 from bayeslasso_jax.numerics import pools
 from scripts.counting import with_turns
+from tests.mode import certificates
 from tests.precision import tol
 from tests.problems import TALL, WIDE, optimality_error, regression
 
@@ -84,15 +85,33 @@ def test_a_shared_design_is_the_dense_one():
 @pytest.mark.very_slow
 @pytest.mark.float64
 @pytest.mark.every_case
+@pytest.mark.parametrize(
+    ("seed", "shape", "family", "kind"),
+    [(2649, WIDE, "gaussian", "plain"), (183316, TALL, "binomial", "rare")],
+)
+def test_a_tiny_lam_does_not_send_the_iteration_round_in_circles(seed, shape, family, kind):
+    X, y, options = certificates.problem(seed, shape, family, kind)
+    lam = 1e-6 * bl.lam_max(X, y, family=family, **options)
+    found, expected = (
+        bl.lasso(X, y, lam, family=family, solver=solver, **options).predict(X)
+        for solver in ("lockstep", "sequential")
+    )
+    assert_allclose(found, expected, atol=1e-6 * y.std())
+
+
+@pytest.mark.very_slow
+@pytest.mark.float64
+@pytest.mark.every_case
 @pytest.mark.parametrize(("shares_x", "most"), [(True, 0.5), (False, 3)])
 def test_workspace_beside_the_inputs(shares_x, most):
     def fit(X, y, weights):
         return bl.lasso(X, y, 1.0, sample_weight=weights, solver="lockstep").coef
 
-    n, p = (200, 4000) if shares_x else (100, 200)
-    X, y = (jax.ShapeDtypeStruct(x, float) for x in ((128,) * (not shares_x) + (n, p), (128, n)))
+    # Enough members to dwarf the fixed scratch space of a GPU's libraries.
+    size, n, p = (128, 200, 4000) if shares_x else (4096, 100, 200)
+    X, y = (jax.ShapeDtypeStruct(x, float) for x in ((size,) * (not shares_x) + (n, p), (size, n)))
     program = jax.jit(jax.vmap(fit, (None if shares_x else 0, 0, 0))).lower(X, y, y).compile()
-    assert program.memory_analysis().temp_size_in_bytes < most * 128 * 8 * n * p
+    assert program.memory_analysis().temp_size_in_bytes < most * size * 8 * n * p
 
 
 @pytest.mark.very_slow

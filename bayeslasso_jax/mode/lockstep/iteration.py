@@ -213,7 +213,8 @@ def _step_length(member: Member, state: State, eta: Array, step: steps.Step) -> 
         high = jnp.where((k > 0) & ~rising, trial, high)
         return (low, high, first), None
 
-    search = _SHORTEST_STEP * longest, longest, longest
+    # A column that enters can make the dual τ times as curved.
+    search = jnp.minimum(_SHORTEST_STEP, 1e-3 / state.tau) * longest, longest, longest
     return lax.scan(bisect, search, jnp.arange(_BISECTIONS + 2))[0][1]
 
 

@@ -106,17 +106,26 @@ def _point(
 def _dual(problem: Problem, point: _Point, step: Array) -> _Dual:
     """The intercept moves too, so that the residual sums to zero."""
     mass = jnp.maximum(jnp.sum(point.curvature.diagonal), jnp.finfo(step.dtype).tiny)
-    change = problem.design.times(step)
-    change += problem.fit_intercept * jnp.sum(point.residual - point.curvature.times(change)) / mass
+
+    def to_centre(change: Array) -> Array:
+        left = jnp.sum(point.residual - point.curvature.times(change))
+        return problem.fit_intercept * left / mass
+
+    change, in_range = problem.design.times(step), jnp.bool_(True)
+    change += to_centre(change)
     if (bound := problem.family.step_bound) < np.inf:
-        # Within this range the moved residual is still one that some linear predictor gives.
-        change = jnp.clip(change, -bound, bound)
+        # Within the bound, the moved residual is still one that some linear predictor gives. A
+        # tenth of it is kept for restoring the sum, without which there is no dual point.
+        change = jnp.clip(change, -0.9 * bound, 0.9 * bound)
+        shift = to_centre(change)
+        change, in_range = change + shift, jnp.abs(shift) <= 0.1 * bound
     residual = point.residual - point.curvature.times(change)
     gradient = problem.design.transpose_times_in_blocks(residual) - point.ridge * (
         point.coef + step
     )
     total = jnp.abs(jnp.sum(residual)) + 8 * jnp.finfo(step.dtype).eps * jnp.sum(jnp.abs(residual))
-    return _Dual(step, change, gradient, problem.fit_intercept * total * lax.rsqrt(mass))
+    off_centre = problem.fit_intercept * total * lax.rsqrt(mass)
+    return _Dual(step, change, gradient, jnp.where(in_range, off_centre, jnp.inf))
 
 
 def _bound(problem: Problem, point: _Point, dual: _Dual, settled: Array, unsettled: Array) -> Array:
