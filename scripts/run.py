@@ -15,7 +15,7 @@ ENVIRONMENT = ROOT / os.environ.get("BAYESLASSO_VENV", ".venv")
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 COMMANDS = {
     "demo": (".", ["-m", "bayeslasso_jax", "demo"]),
-    "test": (".[test]", ["-m", "pytest", "-n", "auto", "--maxprocesses=4", "--dist=loadfile"]),
+    "test": (".[test]", ["-m", "pytest", "-n", "auto", "--maxprocesses=4", "--dist=worksteal"]),
 }
 
 
