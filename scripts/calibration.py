@@ -3,7 +3,7 @@
 Parameters are drawn from the prior and data from the model. If the sampler is right, the rank of
 each true value among its posterior draws is uniform. Each case is tested, and so are the pooled
 ranks of each family, prior and sampler, which show a fault that is too small for one case to show.
-Exits with 1 if any is not uniform.
+Exits with 1 if any is not uniform, or if over 1% of the fits fail.
 """
 
 import argparse
@@ -33,7 +33,9 @@ from bayeslasso_jax.priors.sparse import SparsePrior
 SAMPLERS = ("gram", "kernel", "coordinate", "iterative", "nuts")
 PRIORS = ("Laplace", "Gaussian", "ElasticNet", "Horseshoe", "LaplacePlusSparse", "SpikeAndSlab")
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "student_t", "cox")
-BINS, LEAST_PER_BIN = 10, 4
+BINS, LEAST_PER_BIN = 10, 3
+LARGEST_COUNT = 10_000
+"""JAX draws counts in float32, so larger ones do not follow the model."""
 NUTS_SHARE = 5
 """NUTS gets one data set in this many, since under the horseshoe each takes over a second."""
 WATCHED = ("scale", "first coefficient", "last coefficient", "their size", "likelihood", "noise")
@@ -62,6 +64,8 @@ def simulate(key: jax.Array, X: Any, model: dict[str, Any]) -> dict[str, Any]:
     if is_cox:
         logs = -jax.random.gumbel(jax.random.fold_in(key, 1), (len(X),)) - X @ truth["coef"]
         truth["y"] = jnp.column_stack([jnp.argsort(jnp.argsort(logs)), jnp.ones(len(X))])
+    elif get_family(model["family"]).is_discrete():
+        truth["y"] = jnp.where(truth["y"] > LARGEST_COUNT, -1, truth["y"])
     return truth
 
 
@@ -102,8 +106,8 @@ def ranks(
     return jnp.sum(drawn < real, 0) + ties, posterior.status
 
 
-def histograms(index: int, case: Case, args: argparse.Namespace) -> np.ndarray:
-    """The counts of ranks, with a row for each thing that is watched."""
+def histograms(index: int, case: Case, args: argparse.Namespace) -> tuple[np.ndarray, int]:
+    """The counts of ranks, with a row for each thing that is watched, and how many fits failed."""
     jax.config.update("jax_enable_x64", True)
     X, _ = synthetic(*((10, 16) if case.sampler == "kernel" else (16, 6)))
     make = getattr(priors, case.prior)
@@ -127,18 +131,21 @@ def histograms(index: int, case: Case, args: argparse.Namespace) -> np.ndarray:
     else:
         # On a CPU a loop is as fast as a batch, and compiles sooner.
         found, status = map(np.array, zip(*map(jax.jit(one), keys), strict=True))
-    # Leaving out data sets of one class selects on the data alone, so ranks stay uniform.
-    bins = found[status != bl.Status.INVALID_INPUT] * BINS // (args.draws + 1)
-    return np.array([np.bincount(column, minlength=BINS) for column in bins.T])
+    # Leaving out data sets of one class, or of a huge count, selects on the data alone. So ranks
+    # stay uniform.
+    status, bins = np.asarray(status), found * BINS // (args.draws + 1)
+    valid, is_ok = status != bl.Status.INVALID_INPUT, status == bl.Status.OK
+    counts = [np.bincount(column, minlength=BINS) for column in bins[is_ok].T]
+    return np.array(counts), int(np.sum(valid & ~is_ok))
 
 
-def judge(names: Sequence[str], counts: np.ndarray) -> float:
+def judge(names: Sequence[str], counts: np.ndarray, failed: int) -> float:
     """The least p-value. A case with too few data sets for the test counts only in the pools."""
-    if counts[0].sum() < BINS * LEAST_PER_BIN:
-        row(*names, counts[0].sum(), "", "")
+    if (size := counts[0].sum()) < BINS * LEAST_PER_BIN:
+        row(*names, size, failed, "", "")
         return 1.0
     p_values = chisquare(counts, axis=1).pvalue
-    row(*names, counts[0].sum(), float(p_values.min()), WATCHED[p_values.argmin()])
+    row(*names, size, failed, float(p_values.min()), WATCHED[p_values.argmin()])
     return float(p_values.min())
 
 
@@ -167,18 +174,21 @@ def main() -> None:
     run = Parallel(args.jobs, return_as="generator", batch_size=1)
     found = run(delayed(histograms)(*pair, args) for pair in cases.items())
     pooled, p_values = collections.defaultdict(list), []
-    header("family", "prior", "sampler", "data sets", "least p-value of six", "of")
-    for case, counts in zip(cases.values(), found, strict=True):
-        p_values.append(judge(case, counts))
+    columns = "data sets", "fits that failed", "least p-value of six", "of"
+    header(*Case._fields, *columns)
+    for case, (counts, failed) in zip(cases.values(), found, strict=True):
+        p_values.append(judge(case, counts, failed))
         for name in (*case, "all"):
-            pooled[name].append(counts)
-    header("pooled over", "data sets", "least p-value of six", "of")
+            pooled[name].append((counts, failed))
+    header("pooled over", *columns)
+    totals = {name: [sum(x) for x in zip(*own, strict=True)] for name, own in pooled.items()}
     for name in (*FAMILIES, *PRIORS, *SAMPLERS, "all"):
         if len(pooled[name]) > 1:
-            p_values.append(judge([name], np.sum(pooled[name], 0)))
+            p_values.append(judge([name], *totals[name]))
     overall = min(min(p_values) * len(WATCHED) * len(p_values), 1)
     print(f"\nLeast p-value {min(p_values):.2g}; with Bonferroni's correction {overall:.2g}.")
-    sys.exit(overall < 0.01)
+    counts, failed = totals["all"]
+    sys.exit(overall < 0.01 or failed > 0.01 * int(counts[0].sum()))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Every traced call lowers for CUDA, with no call back to the host."""
+"""Every traced call lowers for CUDA, with no call back to the host and no endless loop."""
 
 import jax
 import numpy as np
@@ -6,6 +6,7 @@ import pytest
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import penalties, priors
+from tests.loops import equations
 from tests.problems import WIDE, regression
 
 KEY = jax.random.key(0)
@@ -57,22 +58,44 @@ NOT_TRACED = {"batched", "load", "Posterior", "Status", "NotMixedWarning", "Nume
 ARITHMETIC, INSIDE_OTHERS = {"soft_threshold", "ridge_shrink"}, {"model"}
 
 
-def for_cuda(fn):
-    leaves = jax.jit(lambda X, y: jax.tree.leaves(fn(X, y)))
-    return jax.export.export(leaves, platforms=["cuda"])(*regression(WIDE))
+def jitted(fn):
+    return jax.jit(lambda X, y: jax.tree.leaves(fn(X, y)))
+
+
+def for_cuda(program):
+    return jax.export.export(program, platforms=["cuda"])(*regression(WIDE))
+
+
+def sums_in_conditions(program):
+    """Under ``vmap`` a loop's condition is evaluated twice. If the two differ, it never ends."""
+    loops = (
+        x for x in equations(program.trace(*regression(WIDE)).jaxpr) if "cond_jaxpr" in x.params
+    )
+    return [
+        x
+        for loop in loops
+        for x in equations(loop.params["cond_jaxpr"].jaxpr)
+        if x.primitive.name in ("dot_general", "reduce_sum") and x.outvars[0].aval.dtype.kind == "f"
+    ]
 
 
 @pytest.mark.very_slow
 @pytest.mark.every_case
 @pytest.mark.parametrize("name", CALLS)
 def test_a_traced_call_lowers_for_cuda(as_on_a_gpu, name):
-    assert for_cuda(CALLS[name]).platforms == ("cuda",)
+    program = jitted(CALLS[name])
+    assert for_cuda(program).platforms == ("cuda",)
+    assert not sums_in_conditions(program)
+
+
+def test_a_sum_in_a_condition_would_be_found():
+    assert sums_in_conditions(jitted(lambda _, y: jax.lax.while_loop(lambda y: y @ y > 1, abs, y)))
 
 
 def test_a_host_callback_would_fail():
     """One that is bound to the CPU cannot be lowered for another platform, or serialised."""
     with pytest.raises((NotImplementedError, ValueError), match=r"allback|lowering platform"):
-        for_cuda(lambda X, y: jax.pure_callback(np.sin, y, y))
+        for_cuda(jitted(lambda X, y: jax.pure_callback(np.sin, y, y)))
 
 
 def test_every_public_call_is_listed():

@@ -119,7 +119,10 @@ def _sub_step_length(process: Parameters, walk: Walk, time: Array, left: Array, 
         too_far |= volatility * jnp.sqrt(length) > 2 * reach
         return (length > _FINEST * dt) & jnp.any(walk.inside & too_far)
 
-    return lax.while_loop(too_long, lambda length: length / 2, length)
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return state[0] / 2, too_long(state[0] / 2)
+
+    return lax.while_loop(lambda state: state[1], halve, (2 * length, jnp.bool_(True)))[0]
 
 
 def bridged_step(key: Array, process: Parameters, walk: Walk, began: Array, length: Array) -> Walk:

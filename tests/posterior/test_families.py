@@ -14,6 +14,7 @@ from scipy import special, stats
 import bayeslasso_jax as bl
 from bayeslasso_jax import families, priors
 from bayeslasso_jax.numerics.arrays import in_numpy
+from scripts.common import synthetic
 from tests.mode.likelihoods import plain_loss, problem
 from tests.posterior.quadrature import horseshoe_cdf
 from tests.problems import TALL, regression
@@ -382,6 +383,16 @@ def test_a_traced_batch_of_large_counts_is_as_narrow_as_theory_says():
     rival = sm.GLM(y, sm.add_constant(X, prepend=False), sm.families.Poisson()).fit()
     assert np.all(np.abs(summary.mean[:4] - rival.params) < 0.15 * rival.bse)
     assert_allclose(summary.sd[:4], rival.bse, 0.08)
+
+
+@very_slow
+def test_a_trajectory_that_overflows_is_refused():
+    """With this key, the second one ends at coefficients of 1e247."""
+    X, y = synthetic(10, 16)[0], np.r_[20_365, np.zeros(9)]
+    key = jax.random.split(jax.random.split(jax.random.key(76), 31)[30], 3)[1]
+    prior, options = priors.Horseshoe(dist.LogNormal(-1.0, 0.5)), {"fit_intercept": False}
+    posterior = bl.sample(key, X, y, prior, family="poisson", num_chains=1, **options)
+    assert_allclose(posterior.coef @ X[0], np.log(y[0]), atol=0.05)
 
 
 @pytest.mark.parametrize(

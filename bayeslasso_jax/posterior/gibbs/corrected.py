@@ -175,11 +175,14 @@ def _newton(target: Target, near: Approximation, form: Form, at: Point) -> tuple
         penalty = jnp.sum(jnp.where(form.spread > 0, point.theta / form.spread, 0) ** 2)
         return loss_of(target).value(near.eta(target, point)) + penalty / 2
 
-    before = cost(0.0)
-    halvings = lax.while_loop(
-        lambda k: ~(cost(0.5**k) <= before) & (k < _HALVINGS), lambda k: k + 1, 0.0
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return state[0] + 1, cost(0.5 ** (state[0] + 1))
+
+    before, start = cost(0.0), (jnp.full((), -1.0, float), jnp.full((), jnp.nan, float))
+    halvings, after = lax.while_loop(
+        lambda state: ~(state[1] <= before) & (state[0] < _HALVINGS), halve, start
     )
-    return at.plus(0.5**halvings, step), before - cost(0.5**halvings) > 1e-4
+    return at.plus(0.5**halvings, step), before - after > 1e-4
 
 
 def _trajectory(
@@ -220,9 +223,11 @@ def _trajectory(
     away, _, work = repeat(count.astype(jnp.int32), most, advance, state)
     end = mean.plus(1, away)
     old, new = near.eta(target, start), near.eta(target, end)
-    chance = jnp.nan_to_num(
-        jnp.exp(jnp.minimum(near.error(target, new) - near.error(target, old) - work, 0))
-    )
+    gain = near.error(target, new) - near.error(target, old)
+    # If the trajectory diverges, both terms are so large that their difference is rounding error.
+    # The way back has the same terms with their signs changed, so refusing both keeps the balance.
+    is_known = jnp.maximum(abs(gain), abs(work)) < 0.1 / jnp.finfo(work.dtype).eps
+    chance = jnp.where(is_known, jnp.exp(jnp.minimum(gain - work, 0)), 0)
     end, eta = choose(coin < chance, (end, new), (start, old))
     return end, eta, chance
 
