@@ -14,7 +14,7 @@ from scipy import special, stats
 import bayeslasso_jax as bl
 from bayeslasso_jax import families, priors
 from bayeslasso_jax.numerics.arrays import in_numpy
-from scripts.common import synthetic
+from bayeslasso_jax.posterior.gibbs import corrected
 from tests.mode.likelihoods import plain_loss, problem
 from tests.posterior.quadrature import horseshoe_cdf
 from tests.problems import TALL, regression
@@ -385,14 +385,11 @@ def test_a_traced_batch_of_large_counts_is_as_narrow_as_theory_says():
     assert_allclose(summary.sd[:4], rival.bse, 0.08)
 
 
-@very_slow
-def test_a_trajectory_that_overflows_is_refused():
-    """With this key, the second one ends at coefficients of 1e247."""
-    X, y = synthetic(10, 16)[0], np.r_[20_365, np.zeros(9)]
-    key = jax.random.split(jax.random.split(jax.random.key(76), 31)[30], 3)[1]
-    prior, options = priors.Horseshoe(dist.LogNormal(-1.0, 0.5)), {"fit_intercept": False}
-    posterior = bl.sample(key, X, y, prior, family="poisson", num_chains=1, **options)
-    assert_allclose(posterior.coef @ X[0], np.log(y[0]), atol=0.05)
+def test_a_trajectory_that_diverges_is_refused_and_the_rest_are_in_balance():
+    gain, work = jax.numpy.array([[0.3, -40, 1e30, np.inf, np.nan], [1, -42, 1e30, 1e30, 0]])
+    there, back = corrected.acceptance(gain, work), corrected.acceptance(-gain, -work)
+    assert_allclose(there, [np.exp(-0.7), 1, 0, 0, 0], 1e-6)
+    assert_allclose(back, [1, np.exp(-2), 0, 0, 0], 1e-6)
 
 
 @pytest.mark.parametrize(

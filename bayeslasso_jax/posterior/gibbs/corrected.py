@@ -223,13 +223,19 @@ def _trajectory(
     away, _, work = repeat(count.astype(jnp.int32), most, advance, state)
     end = mean.plus(1, away)
     old, new = near.eta(target, start), near.eta(target, end)
-    gain = near.error(target, new) - near.error(target, old)
-    # If the trajectory diverges, both terms are so large that their difference is rounding error.
-    # The way back has the same terms with their signs changed, so refusing both keeps the balance.
-    is_known = jnp.maximum(abs(gain), abs(work)) < 0.1 / jnp.finfo(work.dtype).eps
-    chance = jnp.where(is_known, jnp.exp(jnp.minimum(gain - work, 0)), 0)
+    chance = acceptance(near.error(target, new) - near.error(target, old), work)
     end, eta = choose(coin < chance, (end, new), (start, old))
     return end, eta, chance
+
+
+def acceptance(gain: Array, work: Array) -> Array:
+    """The chance of a trajectory's end, from the change in the error and the work of the kicks.
+
+    If it diverges, both are so large that their difference is rounding error. The way back has
+    the same terms with their signs changed, so refusing both ways keeps the balance.
+    """
+    is_known = jnp.maximum(abs(gain), abs(work)) < 0.1 / jnp.finfo(work.dtype).eps
+    return jnp.where(is_known, jnp.exp(jnp.minimum(gain - work, 0)), 0)
 
 
 def _carry(
