@@ -91,7 +91,7 @@ def test_the_evidence_under_the_default_hyperpriors(shape):
     assert abs(evidence.value - exact) < 4 * evidence.se < 0.3
 
 
-@pytest.mark.very_slow
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
 def test_the_evidence_with_more_effects_than_a_tempered_likelihood_has_rows():
     y = np.tile([9.0, -9.0], 35)
@@ -126,7 +126,7 @@ def test_r2_follows_its_definition(family):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
-@pytest.mark.parametrize("effects", [3, pytest.param(200, marks=pytest.mark.very_slow)])
+@pytest.mark.parametrize("effects", [3, 200])
 def test_what_select_claims_holds_on_new_rows(effects):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2150, 200))

@@ -41,7 +41,8 @@ def test_the_default_prior_is_free_of_units():
     )
 
 
-@pytest.mark.very_slow
+@pytest.mark.slow
+@pytest.mark.float64
 def test_three_strong_signals_among_2000_columns_mix():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 2000))
