@@ -62,7 +62,8 @@ class NegativeBinomial(Counts):
 
     def _cdf(self, count: Any, mean: Any) -> Any:
         odds = self.dispersion * mean
-        return scipy.special.betaincc(count + 1, 1 / self.dispersion, odds / (1 + odds))
+        # betaincc is several times slower, for digits in the far tail that no interval needs.
+        return 1 - scipy.special.betainc(count + 1, 1 / self.dispersion, odds / (1 + odds))
 
 
 class _Law(dist.NegativeBinomial2):
