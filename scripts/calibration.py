@@ -8,11 +8,12 @@ Exits with 1 if any is not uniform, or if over 1% of the fits fail.
 
 import argparse
 import collections
+import contextlib
 import functools
 import itertools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -36,9 +37,13 @@ FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "student_t",
 BINS, LEAST_PER_BIN = 10, 3
 LARGEST_COUNT = 10_000
 """JAX draws counts in float32, so larger ones do not follow the model."""
+SPARE = 3
+"""Data sets drawn for each one that is fitted. Under the horseshoe, nearly half can be unusable."""
 NUTS_SHARE = 5
 """NUTS gets one data set in this many, since under the horseshoe each takes over a second."""
 WATCHED = ("scale", "first coefficient", "last coefficient", "their size", "likelihood", "noise")
+
+Sites = dict[str, Any]
 
 
 class Case(NamedTuple):
@@ -54,7 +59,24 @@ class Case(NamedTuple):
         return not needs_latent_rows or get_family(self.family).can_augment()
 
 
-def simulate(key: jax.Array, X: Any, model: dict[str, Any]) -> dict[str, Any]:
+def make_model(case: Case, p: int, noise_scaled: bool, groups: bool) -> dict[str, Any]:
+    """The arguments that ``bl.model`` and ``bl.sample`` share."""
+    make = getattr(priors, case.prior)
+    # Several effects, which a batch of ranks would otherwise seldom see.
+    extra: dict = {"expected_effects": 3.0} if issubclass(make, SparsePrior) else {}
+    if make is priors.LaplacePlusSparse:
+        extra["slab_scale"] = dist.LogNormal(0.5, 0.3)
+    if groups:
+        extra["groups"] = np.resize([0, 0, 1, 0, 2, 2], p)
+    return {
+        "family": case.family,
+        "fit_intercept": False,
+        "prior": make(dist.LogNormal(-1.0, 0.5), noise_scaled=noise_scaled, **extra),
+        "sigma2": dist.InverseGamma(3.0, 2.0) if get_family(case.family).has_noise else None,
+    }
+
+
+def simulate(X: Any, model: dict[str, Any], key: jax.Array) -> Sites:
     """With no censoring, the partial likelihood is the probability of the order of the times."""
     is_cox = model["family"] == "cox"
     sites = trace(seed(bl.model, key)).get_trace(
@@ -64,29 +86,56 @@ def simulate(key: jax.Array, X: Any, model: dict[str, Any]) -> dict[str, Any]:
     if is_cox:
         logs = -jax.random.gumbel(jax.random.fold_in(key, 1), (len(X),)) - X @ truth["coef"]
         truth["y"] = jnp.column_stack([jnp.argsort(jnp.argsort(logs)), jnp.ones(len(X))])
-    elif get_family(model["family"]).is_discrete():
-        truth["y"] = jnp.where(truth["y"] > LARGEST_COUNT, -1, truth["y"])
     return truth
 
 
-def ranks(
-    key: jax.Array, X: Any, model: dict[str, Any], sampler: str, draws: int
-) -> tuple[jax.Array, Any]:
-    """Of what is ``WATCHED``. The noise is σ, or the family's own parameter."""
-    data_key, sampler_key, tie_key = jax.random.split(key, 3)
-    truth = simulate(data_key, X, model)
+def is_usable(family: str, y: np.ndarray) -> np.ndarray:
+    """Which data sets have two values and no huge count.
+
+    That selects on the data alone, so ranks stay uniform.
+    """
+    if not get_family(family).is_discrete():
+        return np.ones(len(y), bool)
+    y = y.reshape(len(y), -1)
+    return (np.ptp(y, axis=1) > 0) & (y.max(1) <= LARGEST_COUNT)
+
+
+def fit(
+    X: Any, model: dict[str, Any], sampler: str, draws: int, key: jax.Array, y: Any
+) -> tuple[Sites, Any]:
+    """The draws of one chain, and its status."""
     how = (
         {"method": "nuts", "thin": 5, "num_warmup": 200}
         if sampler == "nuts"
         else {"strategy": sampler, "thin": 25, "num_warmup": 100}
     )
-    posterior = bl.sample(
-        sampler_key, X, truth["y"], **model, **how, num_chains=1, num_samples=draws
-    )
+    posterior = bl.sample(key, X, y, **model, **how, num_chains=1, num_samples=draws)
+    sites = {name: getattr(posterior, name) for name in ("coef", "sigma", "scale")}
+    return {name: x[0] for name, x in (posterior.latent | sites).items()}, posterior.status
 
+
+def fit_each(one: Callable, keys: jax.Array, y: np.ndarray) -> tuple[Sites, np.ndarray]:
+    """The draws of the fits that succeed, and their places. A CPU makes plain, direct calls."""
+    if runs_in_lockstep():
+        sites, status = bl.batched(one)(keys, y)
+        places = np.flatnonzero(np.asarray(status) == bl.Status.OK)
+        return take(sites, places), places
+    found = {}
+    for place, key in enumerate(keys):
+        with contextlib.suppress(bl.NumericalError):
+            found[place], _ = one(key, y[place])
+    return jax.tree.map(lambda *x: np.stack(x), *found.values()), np.array(list(found))
+
+
+def take(sites: Sites, places: np.ndarray) -> Sites:
+    return {name: np.asarray(x)[places] for name, x in sites.items()}
+
+
+def ranks(X: Any, model: dict[str, Any], key: jax.Array, truth: Sites, drawn: Sites) -> jax.Array:
+    """Of what is ``WATCHED``. The noise is σ, or the family's own parameter."""
     y, family = get_family(model["family"]).read(truth["y"], len(X), None, "y")
 
-    def watched(sites: dict[str, Any]) -> jax.Array:
+    def watched(sites: Sites) -> jax.Array:
         coef, own = sites["coef"], {name: sites[name] for name in family.hyperpriors()}
         if family.has_independent_rows:
             fit = family.replace(**own).distribution(X @ coef, sites["sigma"]).log_prob(y).sum()
@@ -96,47 +145,31 @@ def ranks(
         scale = sites["scale"] * (sites["group_factors"][0] if model["prior"].groups else 1)
         return jnp.array([scale, coef[0], coef[-1], jnp.abs(coef).sum(), fit, noise])
 
-    sites = posterior.latent | {
-        name: getattr(posterior, name) for name in ("coef", "sigma", "scale")
-    }
-    drawn, real = jax.vmap(watched)({name: x[0] for name, x in sites.items()}), watched(truth)
+    values, real = jax.vmap(watched)(drawn), watched(truth)
     # Ties, as between coefficients that are exactly zero, are broken at random.
-    share = jax.random.uniform(tie_key, real.shape)
-    ties = jnp.floor(share * (jnp.sum(drawn == real, 0) + 1)).astype(int)
-    return jnp.sum(drawn < real, 0) + ties, posterior.status
+    share = jax.random.uniform(key, real.shape)
+    ties = jnp.floor(share * (jnp.sum(values == real, 0) + 1)).astype(int)
+    return jnp.sum(values < real, 0) + ties
 
 
 def histograms(index: int, case: Case, args: argparse.Namespace) -> tuple[np.ndarray, int]:
     """The counts of ranks, with a row for each thing that is watched, and how many fits failed."""
     jax.config.update("jax_enable_x64", True)
+    # Hundreds of programs that are used once would push the user's own out of the store.
+    jax.config.update("jax_enable_compilation_cache", False)
     X, _ = synthetic(*((10, 16) if case.sampler == "kernel" else (16, 6)))
-    make = getattr(priors, case.prior)
-    # Several effects, which a batch of ranks would otherwise seldom see.
-    extra: dict = {"expected_effects": 3.0} if issubclass(make, SparsePrior) else {}
-    if make is priors.LaplacePlusSparse:
-        extra["slab_scale"] = dist.LogNormal(0.5, 0.3)
-    if args.groups:
-        extra["groups"] = np.resize([0, 0, 1, 0, 2, 2], X.shape[1])
-    model = {
-        "family": case.family,
-        "fit_intercept": False,
-        "prior": make(dist.LogNormal(-1.0, 0.5), noise_scaled=index % 3 == 0, **extra),
-        "sigma2": dist.InverseGamma(3.0, 2.0) if get_family(case.family).has_noise else None,
-    }
+    model = make_model(case, X.shape[1], index % 3 == 0, args.groups)
     count = -(-args.replicates // (NUTS_SHARE if case.sampler == "nuts" else 1))
-    keys = jax.random.split(jax.random.key(index), count)
-    one = functools.partial(ranks, X=X, model=model, sampler=case.sampler, draws=args.draws)
-    if runs_in_lockstep():
-        found, status = bl.batched(one)(keys)
-    else:
-        # On a CPU a loop is as fast as a batch, and compiles sooner.
-        found, status = map(np.array, zip(*map(jax.jit(one), keys), strict=True))
-    # Leaving out data sets of one class, or of a huge count, selects on the data alone. So ranks
-    # stay uniform.
-    status, bins = np.asarray(status), found * BINS // (args.draws + 1)
-    valid, is_ok = status != bl.Status.INVALID_INPUT, status == bl.Status.OK
-    counts = [np.bincount(column, minlength=BINS) for column in bins[is_ok].T]
-    return np.array(counts), int(np.sum(valid & ~is_ok))
+    keys = jax.random.split(jax.random.key(index), (3, SPARE * args.replicates))
+    # Without jit, the cases share the small programs that make the data and rank the draws.
+    truth = jax.vmap(functools.partial(simulate, X, model))(keys[0])
+    truth = take(truth, np.flatnonzero(is_usable(case.family, np.asarray(truth["y"])))[:count])
+    one, count = functools.partial(fit, X, model, case.sampler, args.draws), len(truth["y"])
+    drawn, places = fit_each(one, keys[1, :count], truth["y"])
+    rank = jax.vmap(functools.partial(ranks, X, model))
+    bins = np.asarray(rank(keys[2, places], take(truth, places), drawn)) * BINS // (args.draws + 1)
+    counts = [np.bincount(column, minlength=BINS) for column in bins.T]
+    return np.array(counts), count - len(places)
 
 
 def judge(names: Sequence[str], counts: np.ndarray, failed: int) -> float:
