@@ -10,10 +10,12 @@ import argparse
 import collections
 import contextlib
 import functools
+import gc
 import itertools
+import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +23,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from common import header, row, synthetic
-from joblib import Parallel, delayed
 from numpyro.handlers import seed, trace
 from scipy.stats import chisquare
 
@@ -29,6 +30,7 @@ import bayeslasso_jax as bl
 from bayeslasso_jax import priors
 from bayeslasso_jax.brownian.device import runs_in_lockstep
 from bayeslasso_jax.families import get_family
+from bayeslasso_jax.numerics import cores
 from bayeslasso_jax.priors.sparse import SparsePrior
 
 SAMPLERS = ("gram", "kernel", "coordinate", "iterative", "nuts")
@@ -41,6 +43,8 @@ SPARE = 3
 """Data sets drawn for each one that is fitted. Under the horseshoe, nearly half can be unusable."""
 NUTS_SHARE = 5
 """NUTS gets one data set in this many, since under the horseshoe each takes over a second."""
+CASES_PER_PROCESS = 24
+"""A case's programs keep about 800 memory mappings, and Linux allows a process 65,530."""
 WATCHED = ("scale", "first coefficient", "last coefficient", "their size", "likelihood", "noise")
 
 Sites = dict[str, Any]
@@ -152,11 +156,17 @@ def ranks(X: Any, model: dict[str, Any], key: jax.Array, truth: Sites, drawn: Si
     return jnp.sum(values < real, 0) + ties
 
 
-def histograms(index: int, case: Case, args: argparse.Namespace) -> tuple[np.ndarray, int]:
-    """The counts of ranks, with a row for each thing that is watched, and how many fits failed."""
+def set_up_process() -> None:
     jax.config.update("jax_enable_x64", True)
     # Hundreds of programs that are used once would push the user's own out of the store.
     jax.config.update("jax_enable_compilation_cache", False)
+    # Tracing makes millions of small objects, and by default Python searches them for cycles often.
+    gc.set_threshold(50_000)
+
+
+def histograms(args: argparse.Namespace, numbered: tuple[int, Case]) -> tuple[np.ndarray, int]:
+    """The counts of ranks, with a row for each thing that is watched, and how many fits failed."""
+    index, case = numbered
     X, _ = synthetic(*((10, 16) if case.sampler == "kernel" else (16, 6)))
     model = make_model(case, X.shape[1], index % 3 == 0, args.groups)
     count = -(-args.replicates // (NUTS_SHARE if case.sampler == "nuts" else 1))
@@ -182,34 +192,12 @@ def judge(names: Sequence[str], counts: np.ndarray, failed: int) -> float:
     return float(p_values.min())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=500)
-    parser.add_argument("--draws", type=int, default=19, choices=(9, 19, 39))
-    parser.add_argument(
-        "--only",
-        nargs="+",
-        default=FAMILIES,
-        help="choices such as Horseshoe, or poisson,gram for both at once",
-    )
-    parser.add_argument("--groups", action="store_true", help="give each prior three groups")
-    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one a core")
-    args = parser.parse_args()
-    cases = {
-        index: case
-        for index, case in enumerate(map(Case._make, itertools.product(FAMILIES, PRIORS, SAMPLERS)))
-        if case.exists() and any(set(words.split(",")) <= set(case) for words in args.only)
-    }
-    if not cases:
-        parser.error("--only matches no case")
-    # The processes fill the cores, and the threads of XLA would only wait for each other.
-    os.environ.setdefault("PJRT_NPROC", "1")
-    run = Parallel(args.jobs, return_as="generator", batch_size=1)
-    found = run(delayed(histograms)(*pair, args) for pair in cases.items())
+def report(cases: Iterable[Case], found: Iterable[tuple[np.ndarray, int]]) -> bool:
+    """Print each case as it ends, then the pools, and say whether all is well."""
     pooled, p_values = collections.defaultdict(list), []
     columns = "data sets", "fits that failed", "least p-value of six", "of"
     header(*Case._fields, *columns)
-    for case, (counts, failed) in zip(cases.values(), found, strict=True):
+    for case, (counts, failed) in zip(cases, found, strict=True):
         p_values.append(judge(case, counts, failed))
         for name in (*case, "all"):
             pooled[name].append((counts, failed))
@@ -221,7 +209,38 @@ def main() -> None:
     overall = min(min(p_values) * len(WATCHED) * len(p_values), 1)
     print(f"\nLeast p-value {min(p_values):.2g}; with Bonferroni's correction {overall:.2g}.")
     counts, failed = totals["all"]
-    sys.exit(overall < 0.01 or failed > 0.01 * int(counts[0].sum()))
+    return overall >= 0.01 and failed <= 0.01 * int(counts[0].sum())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicates", type=int, default=500)
+    parser.add_argument("--draws", type=int, default=19, choices=(9, 19, 39))
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=FAMILIES,
+        help="choices such as Horseshoe, or poisson,gram for both at once",
+    )
+    parser.add_argument("--groups", action="store_true", help="give each prior three groups")
+    parser.add_argument("--jobs", type=int, help="processes; by default, one a core")
+    args = parser.parse_args()
+    cases = {
+        index: case
+        for index, case in enumerate(map(Case._make, itertools.product(FAMILIES, PRIORS, SAMPLERS)))
+        if case.exists() and any(set(words.split(",")) <= set(case) for words in args.only)
+    }
+    if not cases:
+        parser.error("--only matches no case")
+    # The processes fill the cores, and the threads of XLA and BLAS would only wait for each other.
+    os.environ.setdefault("PJRT_NPROC", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    jobs = min(args.jobs or cores.available(), len(cases))
+    spawning = multiprocessing.get_context("spawn")
+    with spawning.Pool(jobs, set_up_process, maxtasksperchild=CASES_PER_PROCESS) as pool:
+        found = pool.imap(functools.partial(histograms, args), cases.items())
+        passed = report(cases.values(), found)
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":
