@@ -35,6 +35,7 @@ gc.set_threshold(50_000)
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run at most this many cases of each test")
+    parser.addoption("--very-slow-cases", type=int, help="the same, for the very slow tests alone")
     parser.addoption("--lockstep", action="store_true", help="take an accelerator's branches")
 
 
@@ -45,20 +46,31 @@ def pytest_itemcollected(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    very_slow = [item for item in items if item.get_closest_marker("very_slow")]
+    dropped = beyond(config.getoption("--cases"), items)
+    dropped |= beyond(config.getoption("--very-slow-cases"), very_slow)
+    config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+    items[:] = [item for item in items if item not in dropped]
+
+
+def beyond(most, items):
     """Each case of a slow test compiles its own programs. Those kept are spread over its list."""
-    if not (most := config.getoption("--cases")):
-        return
+    if not most:
+        return set()
     by_test = collections.defaultdict(list)
     for item in items:
         by_test[item.nodeid.partition("[")[0]].append(item)
     kept = {
-        cases[k * (len(cases) - 1) // max(most - 1, 1)].nodeid
+        cases[k * (len(cases) - 1) // max(most - 1, 1)]
         for cases in by_test.values()
         for k in range(most)
     }
-    kept |= {item.nodeid for item in items if item.get_closest_marker("every_case")}
-    config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in kept])
-    items[:] = [item for item in items if item.nodeid in kept]
+    return {item for item in items if not item.get_closest_marker("every_case")} - kept
+
+
+def pytest_collection_finish():
+    """The libraries live as long as the process, so the collector need not search them again."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -69,6 +69,7 @@ def test_the_setting_is_put_back_after_a_failure():
 
 @pytest.mark.very_slow
 @pytest.mark.skipif(not DATA.exists(), reason="the real data are not distributed")
+@pytest.mark.long_run
 def test_the_real_data_that_float32_cannot_fit():
     data = np.load(DATA / "diabetes64.npz")
     coef = bl.lasso_path(data["X"], data["y"]).coef[88]
@@ -79,6 +80,7 @@ def test_the_real_data_that_float32_cannot_fit():
 
 
 @pytest.mark.slow
+@pytest.mark.long_run
 def test_spectra_have_a_posterior():
     rng, grid = np.random.default_rng(0), np.linspace(0, 1, 100)
     amounts, bands = rng.normal(size=(200, 8)), np.linspace(0, 1, 8)[:, None]

@@ -54,6 +54,7 @@ def test_kfold_and_the_evidence_match_ridges_closed_forms():
 
 
 @pytest.mark.slow
+@pytest.mark.long_run
 def test_the_evidence_on_orthogonal_columns_is_that_of_the_normal_means():
     y = np.array([0.0, 0.8, -2.0, 30.0])
     found, exact = [], []
@@ -93,6 +94,7 @@ def test_the_evidence_under_the_default_hyperpriors(shape):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
+@pytest.mark.long_run
 def test_the_evidence_with_more_effects_than_a_tempered_likelihood_has_rows():
     y = np.tile([9.0, -9.0], 35)
     prior = priors.SpikeAndSlab(9.0, expected_effects=70)
@@ -127,6 +129,7 @@ def test_r2_follows_its_definition(family):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
 @pytest.mark.parametrize("effects", [3, 200])
+@pytest.mark.long_run
 def test_what_select_claims_holds_on_new_rows(effects):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2150, 200))

@@ -65,6 +65,7 @@ def check(name, law, learned, noise_scaled, noise, weights=(1.0, 2.0)):
         for law in LAWS
     ],
 )
+@pytest.mark.long_run
 def test_every_prior_with_everything_learned(name, law):
     check(name, law, learned=True, noise_scaled=law in ("laplace", "horseshoe"), noise="unknown")
 
@@ -114,6 +115,7 @@ def test_whitened_nuts_agrees_with_gibbs_on_tall_binary_data():
 
 @pytest.mark.very_slow
 @pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.long_run
 def test_ridge_with_more_columns_than_rows_matches_its_closed_form(name):
     X, y = regression((40, 70), correlation=0.3)
     weights = np.r_[0, np.ones(69)]

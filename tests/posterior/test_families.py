@@ -296,6 +296,7 @@ def test_outliers_neither_move_the_fit_nor_widen_its_intervals():
 @very_slow
 @pytest.mark.filterwarnings("ignore::bayeslasso_jax.NotMixedWarning")
 @pytest.mark.parametrize("family", ["poisson", "student_t", "cox"])
+@pytest.mark.long_run
 def test_a_few_effects_among_many_are_covered_and_selected(family):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(120, 150))

@@ -43,6 +43,7 @@ def test_the_default_prior_is_free_of_units():
 
 @pytest.mark.slow
 @pytest.mark.float64
+@pytest.mark.long_run
 def test_three_strong_signals_among_2000_columns_mix():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 2000))
@@ -53,6 +54,7 @@ def test_three_strong_signals_among_2000_columns_mix():
 
 
 @pytest.mark.very_slow
+@pytest.mark.long_run
 def test_separable_classes_mix_under_the_default_prior():
     X, y = regression(WIDE)
     summary = bl.sample(KEY, X, y > np.median(y), family="binomial").summary()
@@ -62,6 +64,7 @@ def test_separable_classes_mix_under_the_default_prior():
 @pytest.mark.slow
 @pytest.mark.float64
 @pytest.mark.parametrize("shape", [TALL, WIDE])
+@pytest.mark.long_run
 def test_an_outcome_without_noise_has_a_posterior(shape):
     X, _ = regression(shape)
     y = X[:, 0] - 2 * X[:, 3]
@@ -108,6 +111,7 @@ def test_float32_is_exact_where_a_cholesky_factor_would_not_be(shape):
 
 
 @pytest.mark.very_slow
+@pytest.mark.long_run
 def test_float32_runs_the_horseshoe_on_wide_data():
     rng = np.random.default_rng(0)
     Xs = rng.normal(size=(30, 30, 100))
@@ -139,6 +143,7 @@ def test_the_default_prior_does_not_inflate_a_small_noise(size):
 
 
 @pytest.mark.slow
+@pytest.mark.long_run
 def test_nor_does_it_on_wide_data():
     X, _ = regression(WIDE, correlation=0)
     y = 1e4 * X[:, 0] + X[:, 1] + 0.1 * np.random.default_rng(1).normal(size=30)

@@ -61,6 +61,7 @@ def small_posterior(background, family, noise_scaled, learned, sampler):
         ),
     ],
 )
+@pytest.mark.long_run
 def test_against_weighted_draws_from_the_prior(background, family, noise_scaled, learned, sampler):
     model = background, family, noise_scaled, learned
     posterior = small_posterior(*model, sampler)
@@ -101,6 +102,7 @@ def few_effects(n, p, seed=0):
 
 
 @pytest.mark.slow
+@pytest.mark.long_run
 def test_the_default_finds_a_few_effects_among_many_columns():
     X, y = few_effects(60, 200)
     X[:, 199] = X[:, 0]
@@ -171,6 +173,7 @@ def test_twins_and_a_whole_category_do_not_fail_a_traced_float32_fit():
 
 
 @very_slow
+@pytest.mark.long_run
 def test_the_horseshoe_mixes_on_correlated_columns():
     X, _ = regression((100, 200), correlation=0.8)
     y = (X / X.std(0))[:, 20::40] @ [1, -1, 1, -1, 1] + np.random.default_rng(1).normal(0, 1.5, 100)
@@ -179,6 +182,7 @@ def test_the_horseshoe_mixes_on_correlated_columns():
 
 @very_slow
 @pytest.mark.float64
+@pytest.mark.long_run
 def test_the_horseshoes_scale_does_not_drift_away_on_separable_classes():
     X, y = few_effects(*WIDE)
     scale = bl.sample(KEY, X, y > 0, priors.Horseshoe(), family="binomial", num_chains=2).scale

@@ -122,6 +122,7 @@ def test_the_kernel_for_numpyro_starts_in_the_same_places():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.very_slow)])
+@pytest.mark.long_run
 def test_where_x_can_fit_y_the_noise_follows_its_tapered_prior(method):
     X, y = regression(WIDE)
     posterior = bl.sample(KEY, X, y, priors.Gaussian(1.0), method=method, num_samples=4000)
@@ -136,6 +137,7 @@ def test_where_x_can_fit_y_the_noise_follows_its_tapered_prior(method):
 
 @pytest.mark.very_slow
 @pytest.mark.parametrize("strategy", ["kernel", "coordinate"])
+@pytest.mark.long_run
 def test_the_plateau_at_small_sigma_is_not_taken_for_a_mode(strategy):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(100, 150))

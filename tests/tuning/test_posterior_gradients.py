@@ -44,6 +44,7 @@ def test_a_scale_per_group_maximises_the_gaussian_marginal_likelihood():
 
 
 @pytest.mark.slow
+@pytest.mark.long_run
 def test_expectation_has_the_derivatives_of_the_closed_form():
     def sampled(point):
         y, sigma, scale = point
