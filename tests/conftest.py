@@ -3,8 +3,10 @@
 import atexit
 import collections
 import gc
+import importlib
 import os
 import tempfile
+import warnings
 from pathlib import Path
 
 os.environ.setdefault("JAX_ENABLE_X64", "1")
@@ -37,6 +39,13 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run at most this many cases of each test")
     parser.addoption("--very-slow-cases", type=int, help="the same, for the very slow tests alone")
     parser.addoption("--lockstep", action="store_true", help="take an accelerator's branches")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """ArviZ writes a note of the day when imported, and fails if two workers do so at once."""
+    with warnings.catch_warnings(action="ignore"):
+        importlib.import_module("arviz")
 
 
 def pytest_itemcollected(item):
