@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import bayeslasso_jax as bl
 from bayeslasso_jax import estimators
-from bayeslasso_jax.numerics import precision, store
+from bayeslasso_jax.numerics import memory, precision, programs, store
 from bayeslasso_jax.numerics.programs import Program, padded_size
 from bayeslasso_jax.numerics.pytrees import Pytree
 from tests.problems import TALL, WIDE, regression
@@ -160,6 +160,27 @@ def test_the_store_is_bounded(compiles, folder, monkeypatch):
     for length in range(3, 7):
         compiles(length)
     assert len(entries(folder)) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
+@pytest.mark.parametrize("scarce", [False, True])
+def test_old_programs_are_unloaded_if_mappings_are_scarce(folder, monkeypatch, tmp_path, scarce):
+    limit = tmp_path / "max_map_count"
+    limit.write_text(f"{100 if scarce else 10**6}\n")
+    monkeypatch.setattr(memory, "_MOST_MAPPINGS", limit)
+    monkeypatch.setattr(programs, "_loaded", {})
+    monkeypatch.setattr(programs, "ALWAYS_KEPT", 2)
+    load, sought, program = store.load, [], Program(doubled, ())
+    monkeypatch.setattr(store, "load", lambda name: sought.append(name) or load(name))
+
+    def was_loaded(length):
+        sought.clear()
+        with precision.direct_call():
+            assert np.asarray(program(np.ones(length))).tolist() == [2.0] * length
+        return not sought
+
+    assert [was_loaded(n) for n in (1, 2, 3, 1, 4)] == [False, False, False, True, False]
+    assert [was_loaded(n) for n in (1, 3, 4, 2)] == [True, True, True, not scarce]
 
 
 @posix

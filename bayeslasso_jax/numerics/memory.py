@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 _MEMBERSHIP, _MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MAPPINGS, _MOST_MAPPINGS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _VERSION_1 = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
 _VERSION_2 = "memory.max", "memory.current", ""
 
@@ -13,6 +14,17 @@ _VERSION_2 = "memory.max", "memory.current", ""
 def available_bytes() -> int:
     """The least of what the machine has available and what each enclosing control group has."""
     return min([psutil.virtual_memory().available, *_room_in_groups()])
+
+
+def mappings_are_scarce() -> bool:
+    """Whether this process has used half of the memory mappings that Linux allows it.
+
+    That is usually 65,530. A compiled sampler takes hundreds, and XLA aborts if none is left.
+    """
+    try:
+        return 2 * _MAPPINGS.read_bytes().count(b"\n") > int(_MOST_MAPPINGS.read_text())
+    except OSError:
+        return False
 
 
 def _room_in_groups() -> Iterator[int]:

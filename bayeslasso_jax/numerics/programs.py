@@ -6,6 +6,7 @@ loops are ``compiled``, for inputs that are padded to one of a few sizes, and ar
 
 import functools
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
@@ -13,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import jax
 
 from bayeslasso_jax.brownian.device import current_device, runs_in_lockstep
-from bayeslasso_jax.numerics import arrays, keys, precision, store
+from bayeslasso_jax.numerics import arrays, keys, memory, precision, store
 from bayeslasso_jax.numerics.progress import notice
 from bayeslasso_jax.numerics.pytrees import describe
 from bayeslasso_jax.numerics.tracing import is_traced, precise
@@ -27,6 +28,9 @@ _OLD_GENERATOR = (
 """JAX 0.10 still has an older code generator, which takes little more than half as long."""
 GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 """On an H100, trying out kernels took a quarter of a first call, and made no later call faster."""
+ALWAYS_KEPT = 16
+"""When memory mappings are scarce, only this many programs stay loaded. No call needs as many."""
+_loaded: dict[Any, "_Entry"] = {}
 _lock = threading.Lock()
 
 
@@ -49,6 +53,7 @@ class _Entry:
         self.program, self._keys = program, [k for k, x in enumerate(leaves) if keys.is_key(x)]
         self._gives_keys = any(map(keys.is_bits, jax.tree.leaves(shapes, is_leaf=keys.is_bits)))
         self.shapes = jax.eval_shape(keys.from_bits, shapes) if self._gives_keys else shapes
+        self.last_used = time.monotonic()
 
     def wait(self) -> None:
         if not self.program.done():
@@ -85,7 +90,6 @@ class Program(Generic[R]):
         self._name, self._static = f"{fn.__module__}.{fn.__qualname__}", static_argnames
         self._traced, self._jitted = traced, jax.jit(traced, static_argnames=static_argnames)
         self._suits_old_generator = suits_old_generator
-        self._programs: dict[Any, _Entry] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> R:
         entry, leaves = self._find(args, kwargs)
@@ -120,16 +124,18 @@ class Program(Generic[R]):
             return None, []
         shapes = tuple([(getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves])
         settings = current_device(), jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-        key = (structure, *static.items(), shapes, settings, runs_in_lockstep())
-        if key not in self._programs:
+        key = (self, structure, *static.items(), shapes, settings, runs_in_lockstep())
+        if (entry := _loaded.get(key)) is None:
             if (words := describe((structure, *static.items()))) is None:
                 return None, []
             # Two threads that need one program must not both compile it.
             with _lock:
-                if key not in self._programs:
+                if (entry := _loaded.get(key)) is None:
+                    _make_room()
                     name = store.key_for(f"{self._name} {words} {shapes} {key[-1]}")
-                    self._programs[key] = self._obtain(name, structure, leaves, static)
-        return self._programs[key], leaves
+                    entry = _loaded[key] = self._obtain(name, structure, leaves, static)
+        entry.last_used = time.monotonic()
+        return entry, leaves
 
     def _obtain(self, name: str, structure: Any, leaves: list, static: dict[str, Any]) -> _Entry:
         if (stored := store.load(name)) is not None:
@@ -150,6 +156,14 @@ class Program(Generic[R]):
         pending = worker.submit(_compile, lowered, name, options)
         worker.shutdown(wait=False)
         return _Entry(pending, leaves, lowered.out_info)
+
+
+def _make_room() -> None:
+    """Unload the programs that have gone unused for longest. The store still has them."""
+    if len(_loaded) > ALWAYS_KEPT and memory.mappings_are_scarce():
+        by_age = sorted(_loaded.items(), key=lambda item: item[1].last_used)
+        for key, _ in by_age[:-ALWAYS_KEPT]:
+            del _loaded[key]
 
 
 def _compile(lowered: Any, name: str, options: dict[str, Any]) -> Any:
