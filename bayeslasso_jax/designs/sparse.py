@@ -155,9 +155,8 @@ class Sparse(Design):
         pairs = np.sum(np.bincount(self.row_of).astype(float) ** 2)
         if pairs > _MOST_PAIRS * room and p * p > room:
             return None
-        level = np.sqrt(np.sum(weights)) * (self.mean + about)
-        weighted = dataclasses.replace(self, values=self.values * weights[self.row_of])
-        by_row, pieces, count = weighted.entries.tocsr(), [], _PIECES * (p * p > room) or 1
+        weighted, level = self._weighted(weights, about)
+        by_row, pieces, count = weighted.tocsr(), [], _PIECES * (p * p > room) or 1
         for part in np.array_split(np.arange(p), min(count, p)):
             pieces.append(self._transposed[part[0] : part[-1] + 1] @ by_row)
             if sum(piece.nnz for piece in pieces) > room:
@@ -168,9 +167,13 @@ class Sparse(Design):
     def gram(self, weights: Array, about: Any = 0.0) -> Array:
         if not uses_numpy():
             return super().gram(weights, about)
+        weighted, level = self._weighted(weights, about)
+        return SparseGram(self._transposed @ weighted, level).as_array()  # type: ignore[return-value]
+
+    def _weighted(self, weights: Any, about: Any) -> tuple[Any, Any]:
+        """The entries times their rows' weights, and the ``level`` of their ``SparseGram``."""
         weighted = dataclasses.replace(self, values=self.values * weights[self.row_of])
-        level = np.sqrt(np.sum(weights)) * (self.mean + about)
-        return SparseGram(self._transposed @ weighted.entries, level).as_array()  # type: ignore[return-value]
+        return weighted.entries, np.sqrt(np.sum(weights)) * (self.mean + about)
 
 
 def _apply(matrix: Any, vectors: Any) -> Any:
