@@ -5,11 +5,9 @@ there are only the CPU's rows, and the large path is smaller.
 """
 
 import argparse
-import functools
 import importlib.util
 import os
 import pickle
-import queue
 import subprocess
 import sys
 import tempfile
@@ -22,7 +20,6 @@ import numpy as np
 from common import header, row
 
 CORES = sorted(os.sched_getaffinity(0))
-FREE: queue.SimpleQueue[int] = queue.SimpleQueue()
 
 
 class Run(NamedTuple):
@@ -100,21 +97,26 @@ def runs_of(name: str, accelerated: bool, quick: bool) -> list[Run]:
     return [run._replace(count=min(run.count, 32)) for run in runs] if quick else runs
 
 
-@functools.cache
-def measure(run: Run) -> Any:
-    cores = [FREE.get() for _ in range(run.cores or 0)]
-    try:
-        return apart(f"measure({run.job!r}, {run.count})", cores)
-    finally:
-        for core in cores:
-            FREE.put(core)
+def measure(run: Run, first_core: int = 0) -> Any:
+    cores = CORES[first_core:][: run.cores or 0]
+    return apart(f"measure({run.job!r}, {run.count})", cores)
 
 
-def compare(name: str, runs: list[Run]) -> bool:
+def side_by_side(runs: list[Run]) -> dict[Run, Any]:
+    """Measure runs that each take one core, on at most half of the cores at once."""
+    width, measured = max(len(CORES) // 2, 1), {}
+    with ThreadPoolExecutor(width) as pool:
+        for start in range(0, len(runs), width):
+            wave = runs[start : start + width]
+            measured.update(zip(wave, pool.map(measure, wave, range(width)), strict=True))
+    return measured
+
+
+def compare(name: str, runs: list[Run], measured: dict[Run, Any]) -> bool:
     """Print the job's rows, and say whether their answers agree."""
     job, base, expected, agree = JOBS[name], None, None, True
     for run in runs:
-        seconds, first, answers, device = measure(run)
+        seconds, first, answers, device = measured.get(run) or measure(run)
         rate = (run.count if job.is_batch else 1) / seconds
         base, expected, differs = base or rate, answers if expected is None else expected, ""
         if run.job == name:
@@ -142,12 +144,8 @@ def main() -> None:
         "differs by",
     )
     runs = {name: runs_of(name, accelerated, args.quick) for name in JOBS if name in args.jobs}
-    for core in CORES:
-        FREE.put(core)
-    # The runs on one core go side by side, on at most half of the cores.
-    with ThreadPoolExecutor(max(len(CORES) // 2, 1)) as pool:
-        list(pool.map(measure, [run for own in runs.values() for run in own if run.cores == 1]))
-    agree = [compare(*pair) for pair in runs.items()]
+    measured = side_by_side([run for own in runs.values() for run in own if run.cores == 1])
+    agree = [compare(name, own, measured) for name, own in runs.items()]
     if "memory" in args.jobs:
         # Both counts fill whole chunks.
         count = 16 if args.quick else 16_384 if accelerated else 512
