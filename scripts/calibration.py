@@ -44,7 +44,7 @@ SPARE = 3
 NUTS_SHARE = 5
 """NUTS gets one data set in this many, since under the horseshoe each takes over a second."""
 CASES_PER_PROCESS = 24
-"""A case's programs keep about 800 memory mappings, and Linux allows a process 65,530."""
+"""After this many, JAX's traces and programs have grown a process to 3 GB."""
 WATCHED = ("scale", "first coefficient", "last coefficient", "their size", "likelihood", "noise")
 
 Sites = dict[str, Any]
@@ -170,7 +170,7 @@ def histograms(args: argparse.Namespace, numbered: tuple[int, Case]) -> tuple[np
     X, _ = synthetic(*((10, 16) if case.sampler == "kernel" else (16, 6)))
     model = make_model(case, X.shape[1], index % 3 == 0, args.groups)
     count = -(-args.replicates // (NUTS_SHARE if case.sampler == "nuts" else 1))
-    keys = jax.random.split(jax.random.key(index), (3, SPARE * args.replicates))
+    keys = jax.random.split(jax.random.key(args.first_seed + index), (3, SPARE * args.replicates))
     # Without jit, the cases share the small programs that make the data and rank the draws.
     truth = jax.vmap(functools.partial(simulate, X, model))(keys[0])
     truth = take(truth, np.flatnonzero(is_usable(case.family, np.asarray(truth["y"])))[:count])
@@ -223,6 +223,7 @@ def main() -> None:
         help="choices such as Horseshoe, or poisson,gram for both at once",
     )
     parser.add_argument("--groups", action="store_true", help="give each prior three groups")
+    parser.add_argument("--first-seed", type=int, default=0, help="the cases count up from it")
     parser.add_argument("--jobs", type=int, help="processes; by default, one a core")
     args = parser.parse_args()
     cases = {
